@@ -1,0 +1,1 @@
+"""Watches programs from outside, with BPF."""

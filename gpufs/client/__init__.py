@@ -1,0 +1,1 @@
+"""Reads a tree: a mounted one, or one run inside this process."""

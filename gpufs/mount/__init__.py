@@ -1,0 +1,1 @@
+"""Serves the tree through FUSE."""

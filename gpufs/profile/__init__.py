@@ -1,0 +1,1 @@
+"""One model of a profile, with a reader or writer for each format."""

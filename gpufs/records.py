@@ -1,0 +1,170 @@
+"""The lines of `samples`, and so of recordings. gpuproc(5) describes them for users.
+
+Stored recordings depend on these names. Add fields with defaults, and add types; readers skip
+what they do not know. Times are CLOCK_MONOTONIC nanoseconds.
+"""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+FORMAT = "gpufs-samples"
+VERSION = 1
+
+
+class Frame(NamedTuple):
+    """`kind` is process, python, native, linux or note on the host, then boundary, then
+    source, kernel, function, instruction or offset on the device."""
+
+    kind: str
+    name: str
+    file: str = ""
+    line: int = 0
+
+
+Frames = tuple[Frame, ...]  # root first
+
+
+class Record(Struct, tag_field="type", tag=str.lower, omit_defaults=True, gc=False):
+    pass
+
+
+class Header(Record):
+    format: str
+    version: int
+    time: int
+    unix_time: float
+    host: str
+    hz: int
+
+
+class String(Record):
+    id: int
+    text: str
+
+
+class FrameRecord(Record, tag="frame"):
+    id: int
+    kind: str
+    name: int
+    file: int = 0
+    line: int = 0
+
+
+class Stack(Record):
+    id: int
+    frames: list[int]
+
+
+class Kernel(Record):
+    """Sent again when more is learnt, and the last one holds."""
+
+    id: int
+    name: str
+    source: str = ""
+
+
+class Context(Record):
+    """Sent again when it changes."""
+
+    time: int
+    pid: int
+    name: str
+    command: str
+    apis: list[str]
+    device_time: bool
+    from_start: bool
+
+
+class Event(Record):
+    """`stack` is 0 where there is none."""
+
+    time: int
+    pid: int
+    tid: int
+    stack: int
+
+
+class Launch(Event):
+    kernel: int
+    grid: tuple[int, ...]
+    block: tuple[int, ...] | None
+
+
+class Copy(Event):
+    direction: str
+    bytes: int | None
+
+
+class Alloc(Event):
+    bytes: int | None
+    handle: int
+
+
+class Free(Event):
+    bytes: int | None
+    handle: int
+
+
+class Wait(Event):
+    duration: int
+
+
+class Cpu(Event):
+    period: int
+
+
+class Run(Event):
+    """The device ran a kernel, or what `command` names. `stack` is where it was queued."""
+
+    duration: int
+    kernel: int = 0
+    command: str = ""
+    work: int | None = None
+    queued: int | None = None
+
+
+class Pc(Event):
+    """A sample of the device. `stack` holds its function, instruction and offset. `kernel` is 0
+    when the instruction lies outside the kernel's own code."""
+
+    period: int
+    kernel: int = 0
+    module: str = ""
+    address: int = 0
+
+
+class Lost(Record):
+    pid: int
+    what: str
+    count: int
+
+
+class Note(Record):
+    pid: int
+    text: str
+
+
+class Module(Record):
+    pid: int
+    name: str
+    data: bytes
+
+
+class Source(Record):
+    pid: int
+    path: str
+    text: str
+
+
+class Exit(Record):
+    time: int
+    pid: int
+
+
+class Tick(Record):
+    time: int
+
+
+class End(Record):
+    time: int

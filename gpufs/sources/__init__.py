@@ -1,0 +1,1 @@
+"""What Linux itself says about processes and devices."""

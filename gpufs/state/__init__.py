@@ -1,0 +1,1 @@
+"""Which programs use accelerators now, and what is known of each."""

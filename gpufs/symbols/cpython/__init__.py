@@ -1,0 +1,1 @@
+"""Finds CPython in a process, and names its frames."""

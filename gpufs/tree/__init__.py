@@ -1,0 +1,1 @@
+"""The files: their names, contents and access rules. Nothing here knows of FUSE."""
