@@ -12,14 +12,15 @@ from pathlib import Path
 from gpufs.errors import GpufsError
 
 _BATCH = 4096
+_LONGEST_RECORD = 64 << 10
 _BUSY, _DISCARDED = 1 << 31, 1 << 30
 
 
 @cache
 def _library() -> ctypes.CDLL:
-    for name in ("libbpf.so.1", "libbpf.so.0"):
+    for soname in ("libbpf.so.1", "libbpf.so.0"):
         try:
-            library = ctypes.CDLL(name, use_errno=True)
+            library = ctypes.CDLL(soname, use_errno=True)
             break
         except OSError:
             continue
@@ -99,10 +100,9 @@ class Ring:
         self.fd = ring.fd
         self._size = ring.capacity
         self._consumer = memoryview(mmap.mmap(ring.fd, mmap.PAGESIZE)).cast("Q")
-        # The kernel maps the data twice over, so that no record wraps.
-        self._data = mmap.mmap(
-            ring.fd, mmap.PAGESIZE + 2 * self._size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE
-        )
+        # Past its end the kernel maps the data again, so that no record wraps.
+        length = mmap.PAGESIZE + self._size + _LONGEST_RECORD
+        self._data = mmap.mmap(ring.fd, length, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
         self._producer = memoryview(self._data).cast("Q")
         self._lengths = memoryview(self._data).cast("I")
 

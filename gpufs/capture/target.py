@@ -120,7 +120,7 @@ class Target:
         try:
             if not (elf := image.elf):
                 raise FileNotFoundError(0, "it cannot be opened")
-            sites = {}
+            sites: dict[int, int] = {}
             for call in calls:
                 address, size = image.exports[call.name]
                 code = elf.read_code(address, size) if size <= _LONGEST_DECODED else b""

@@ -36,7 +36,7 @@ class _Colour(NamedTuple):
 
 
 _PYTHON = _Colour("Python", 322, 85, 80)
-_C = _Colour("C", 366, 80, 66)
+_C = _Colour("C", 364, 78, 70)
 _CPP = _Colour("C++", 53, 80, 60)
 _LINUX = _Colour("Linux kernel", 30, 95, 58)
 _GREY = _Colour("host/device boundary", 0, 0, 66)
