@@ -33,7 +33,7 @@ ROUNDS = 9
 BUDGET = 10
 LAUNCH = "clEnqueueNDRangeKernel"
 # The function, then the Python frames to add, its first argument, and the launches.
-SHALLOW, DEEP = "refused_launches 0 0 10000", "refused_launches 27 79 10000"
+SHALLOW, DEEP = "refused_launches 0 0 10000", "refused_launches 28 80 10000"
 WORKLOADS = ("real_launches 0 0 10000", "real_launches 0 1000 2000", "real_launches 0 30000 100")
 
 

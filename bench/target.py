@@ -2,10 +2,17 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 
 
-def descend(depth: int, function: "ctypes._NamedFuncPointer", first: int, count: int) -> float:
-    return descend(depth - 1, function, first, count) if depth else float(function(first, count))
+Loop = Callable[[int, int], float]
+
+
+def nested(loop: Loop, depth: int) -> Loop:
+    """Each layer has a code object of its own, as in a real program."""
+    for _ in range(depth):
+        loop = eval("lambda first, count: inner(first, count)", {"inner": loop})
+    return loop
 
 
 def main() -> None:
@@ -17,7 +24,7 @@ def main() -> None:
         depth, first, count = map(int, numbers)
         function = getattr(library, name)
         function.restype = ctypes.c_double
-        print(descend(depth, function, first, count), flush=True)
+        print(nested(function, depth)(first, count), flush=True)
 
 
 if __name__ == "__main__":

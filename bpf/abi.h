@@ -98,6 +98,7 @@ struct context {
 	__u32 timed;        /* its driver tells when commands start and end */
 	__u64 generation;   /* changes whenever remembered stacks and rules may be stale */
 	__u64 exec_id;      /* the kernel's count of execs when first seen, plus one */
+	__u64 codes_freed;  /* Python code objects; each may make a remembered address stale */
 	__u64 interpreters; /* where CPython keeps its list of them, or 0 */
 	struct python_layout python;
 	struct counters counters;
@@ -190,8 +191,8 @@ enum stack_flags {
 	STACK_INTERRUPTED = 8, /* the first address is no return address */
 };
 
-/* Followed by words: three for each Python frame (code id, code address, and the instruction
- * with the anchor's distance from the stack pointer above it), two for each native frame
+/* Followed by words: two for each Python frame (code id, and the instruction with the
+ * anchor's distance from the stack pointer above it), two for each native frame
  * (address, CFA) and one for each Linux frame. All are leaf first. */
 struct stack_head {
 	struct head head;

@@ -18,12 +18,12 @@ struct arguments {
 	__u64 sp;
 };
 
-VERIFIED_ALONE __u64 fetch(struct arguments *arguments, __u32 packed)
+VERIFIED_ALONE __u64 fetch_from_memory(struct arguments *arguments, __u32 packed)
 {
 	union operand operand = {.packed = packed};
 	__u64 index = operand.argument - 1, value;
 
-	if (!arguments || !operand.argument)
+	if (!arguments)
 		return 0;
 	if (index < REGISTER_ARGUMENTS)
 		value = arguments->registers[bounded(index, 7)];
@@ -31,6 +31,18 @@ VERIFIED_ALONE __u64 fetch(struct arguments *arguments, __u32 packed)
 		value = peek(arguments->sp + 8 * (index - REGISTER_ARGUMENTS + 1));
 	if (operand.indirect)
 		value = value ? peek(value + operand.offset) : 0;
+	return value;
+}
+
+static __always_inline __u64 fetch(struct arguments *arguments, __u32 packed)
+{
+	union operand operand = {.packed = packed};
+	__u64 index = operand.argument - 1, value = arguments->registers[bounded(index, 7)];
+
+	if (!operand.argument)
+		return 0;
+	if (index >= REGISTER_ARGUMENTS || (operand.indirect && value))
+		value = fetch_from_memory(arguments, packed);
 	return operand.width == 4 ? (__u32)value : value;
 }
 
@@ -38,7 +50,7 @@ VERIFIED_ALONE __u64 fetch_size(struct arguments *arguments, struct call *call)
 {
 	__u64 size = 1;
 
-	if (!call || !call->size[0].argument)
+	if (!arguments || !call || !call->size[0].argument)
 		return UNKNOWN_SIZE;
 	for (int i = 0; i < 3 && call->size[i].argument; i++)
 		size *= fetch(arguments, call->size[i].packed);
@@ -225,6 +237,23 @@ int on_return(struct pt_regs *regs)
 	return 0;
 }
 
+/* Placed on the function that frees CPython's code objects, while a profile is taken. */
+SEC("uprobe")
+int on_code_freed(struct pt_regs *regs)
+{
+	struct head head;
+	struct call *none;
+	struct context *context = locate(regs, &head, &none);
+
+	if (context) {
+		struct key key = {context->generation, regs->rdi};
+
+		bpf_map_delete_elem(&codes, &key);
+		add(context->codes_freed, 1);
+	}
+	return 0;
+}
+
 VERIFIED_ALONE int hash_linux_frames(struct scratch *scratch, __u32 count)
 {
 	for (__u32 i = 0; scratch && i < MAX_LINUX_FRAMES && i < count; i++) {
@@ -246,7 +275,7 @@ int on_timer(struct bpf_perf_event_data *timer)
 
 	if (!context || !context->profiling)
 		return 0;
-	bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+	bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(current_task()));
 	struct event event = {
 		{.serial = context->serial, .tid = ids, .time = bpf_ktime_get_ns()},
 		{timer->sample_period, regs.rip, context->counters.running},
@@ -281,9 +310,9 @@ SEC("uprobe")
 int on_library_load(struct pt_regs *regs)
 {
 	struct task_struct *task = current_task();
-	bool blocked = BPF_CORE_READ(task, blocked.sig[0]) >> (SIGCHLD - 1) & 1;
+	bool blocked = task->blocked.sig[0] >> (SIGCHLD - 1) & 1;
 
-	if (BPF_CORE_READ(task, ptrace) && !blocked && (__u32)peek(bpf_get_attach_cookie(regs)) == RT_CONSISTENT)
+	if (task->ptrace && !blocked && (__u32)peek(bpf_get_attach_cookie(regs)) == RT_CONSISTENT)
 		bpf_send_signal_thread(SIGCHLD);
 	return 0;
 }

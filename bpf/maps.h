@@ -14,6 +14,7 @@
 #define PAGE 4096
 #define STACK_WORDS 4096
 #define CACHED_RULES 1024
+#define CACHED_CODES 512
 #define SCRATCH_TRIES 32
 #define MAX_PID_DEPTH 32
 
@@ -31,6 +32,9 @@
  * kernels that have no bpf_loop. They must accept null pointers, and return a number. */
 #define VERIFIED_ALONE __attribute__((noinline))
 
+/* With return thunks, calling such a function costs as much as unwinding a frame. */
+#define STEPS_PER_CALL 16
+
 struct settings {
 	__u32 pid_namespace; /* the daemon's, or 0 for the initial one */
 	__u32 scratch_slots;
@@ -42,15 +46,21 @@ struct cached_rule {
 	struct rule rule;
 };
 
+struct cached_code {
+	__u64 address;
+	__u64 generation;
+	__u64 id;
+};
+
 /* Working memory for one hit. A uprobe's program can be preempted, and interrupted by the
  * timer's, so this is claimed from a pool instead of being per CPU. */
 struct scratch {
 	__u64 claimed;
 	__u64 hash;
-	__u64 generation;
+	__u64 generation, code_generation;
 	__u64 address, sp, bp;
-	__u64 window_start;
-	__u64 frame, cframe, filename, filename_tail;
+	__u64 window_start, window_end;
+	__u64 frame, cframe;
 	__u32 used;
 	__u32 missed;
 	struct python_layout python;
@@ -64,6 +74,7 @@ struct scratch {
 		__u64 words[STACK_WORDS + MAX_LINUX_FRAMES];
 	} stack;
 	struct cached_rule rules[CACHED_RULES];
+	struct cached_code codes[CACHED_CODES];
 };
 
 /* The call that a thread last made to queue work. */
@@ -100,8 +111,9 @@ MAP(origins, LRU_HASH, struct key /* thread */, struct origin, 16384, 0);
 MAP(thread_states, LRU_HASH, struct key /* thread */, __u64, 16384, 0);
 MAP(rules, LRU_HASH, struct key /* address */, struct rule, 131072, 0);
 
-/* The ids of stacks and Python code objects that user space has been sent. */
-MAP(sent, LRU_HASH, __u64, __u8, 65536, 0);
+/* What user space has been sent. */
+MAP(stacks, LRU_HASH, __u64 /* id */, __u8, 65536, 0);
+MAP(codes, LRU_HASH, struct key /* generation, address */, __u64 /* id */, 32768, 0);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -125,7 +137,7 @@ static __always_inline __u64 peek(__u64 address)
 
 static __always_inline struct task_struct *current_task(void)
 {
-	return (struct task_struct *)bpf_get_current_task();
+	return bpf_get_current_task_btf();
 }
 
 static __always_inline struct settings *get_settings(void)
@@ -151,13 +163,13 @@ VERIFIED_ALONE __u32 number_in_namespace(__u64 task, __u32 namespace)
 }
 
 /* As bpf_get_current_pid_tgid, but as the daemon's own /proc numbers them. */
-VERIFIED_ALONE __u64 current_ids(void)
+static __always_inline __u64 current_ids(void)
 {
 	struct settings *set = get_settings();
-	struct task_struct *task = current_task();
 
 	if (!set || !set->pid_namespace)
 		return bpf_get_current_pid_tgid();
+	struct task_struct *task = (void *)bpf_get_current_task();
 	__u64 pid = number_in_namespace((__u64)BPF_CORE_READ(task, group_leader), set->pid_namespace);
 	return pid << 32 | number_in_namespace((__u64)task, set->pid_namespace);
 }
@@ -166,11 +178,10 @@ VERIFIED_ALONE __u64 current_ids(void)
 static __always_inline struct context *own_context(__u32 slot, __u32 pid)
 {
 	struct context *context = bpf_map_lookup_elem(&contexts, &slot);
-	struct task_struct *task = current_task();
 
 	if (!context || !context->serial || context->pid != pid)
 		return 0;
-	__u64 exec_id = BPF_CORE_READ(task, self_exec_id) + 1;
+	__u64 exec_id = current_task()->self_exec_id + 1;
 	if (!context->exec_id)
 		context->exec_id = exec_id;
 	return context->exec_id == exec_id ? context : 0;
@@ -249,11 +260,4 @@ VERIFIED_ALONE int send_memory(struct scratch *scratch, __u64 start, __u64 end)
 		start = (start | (PAGE - 1)) + 1;
 	}
 	return 0;
-}
-
-static __always_inline void mark_sent(__u64 id)
-{
-	__u8 yes = 1;
-
-	bpf_map_update_elem(&sent, &id, &yes, BPF_ANY);
 }

@@ -6,19 +6,14 @@
 #define MAX_INTERPRETERS 8
 #define MAX_PYTHON_THREADS 1024
 #define MAX_TEXT_BYTES 4096
+#define FRAMES_AHEAD_BYTES 3072
 #define FIRST_SHIM_OWNER 3 /* frames owned by the interpreter or the C stack run no code */
 
 /* These lie at the same place in every supported CPython. */
 #define OBJECT_LENGTH 16
-#define STRING_HASH 24
 #define STRING_STATE 32
 
 #define field(type, scratch, offset) (*(type *)&(scratch)->object[bounded(offset, 255)])
-
-static __always_inline long read_object(struct scratch *scratch, __u64 address, __u64 size)
-{
-	return bpf_probe_read_user(scratch->object, bounded(size, 255), (void *)address);
-}
 
 /* Starts the walk at a thread state, if it belongs to this thread and is running code. */
 VERIFIED_ALONE int enter_thread_state(struct scratch *scratch, __u64 state, __u64 self)
@@ -53,8 +48,7 @@ VERIFIED_ALONE int find_thread_state(struct scratch *scratch, __u64 interpreters
 {
 	if (!scratch)
 		return false;
-	struct task_struct *task = current_task();
-	__u64 self = BPF_CORE_READ(task, thread.fsbase);
+	__u64 self = current_task()->thread.fsbase;
 	struct key key = {scratch->stack.top.head.serial, scratch->stack.top.head.tid};
 	__u64 *known = bpf_map_lookup_elem(&thread_states, &key);
 
@@ -83,81 +77,6 @@ static __always_inline void anchor(struct scratch *scratch, __u64 address)
 		*word |= (distance + 1) << 32;
 }
 
-/* A freed code object's address is soon reused, often with its strings at the same addresses
- * too, so its id also takes in something of their text. */
-static __always_inline __u64 identify_code(struct scratch *scratch, __u64 code)
-{
-	struct python_layout *layout = &scratch->python;
-	__u64 filename = field(__u64, scratch, layout->code_filename);
-
-	if (filename != scratch->filename) {
-		__u64 end = filename + layout->ascii_header + peek(filename + OBJECT_LENGTH);
-
-		scratch->filename = filename;
-		scratch->filename_tail = peek(end - sizeof(__u64));
-	}
-	__u64 id = mix(scratch->generation, code);
-	id = mix(id, scratch->filename_tail);
-	id = mix(id, peek(field(__u64, scratch, layout->code_name) + STRING_HASH));
-	id = mix(id, field(__u64, scratch, layout->code_qualname));
-	id = mix(id, field(__u64, scratch, layout->code_lines));
-	return mix(id, field(__u32, scratch, layout->code_first_line));
-}
-
-/* Reads one frame, and says whether to go on. */
-VERIFIED_ALONE int python_step(struct scratch *scratch)
-{
-	if (!scratch || !scratch->frame)
-		return false;
-	struct python_layout *layout = &scratch->python;
-	__u64 frame = scratch->frame;
-
-	if (read_object(scratch, frame, layout->frame_bytes))
-		return false;
-	__u64 previous = field(__u64, scratch, layout->frame_previous);
-	__u64 code = field(__u64, scratch, layout->frame_code) & ~3ULL; /* 3.14 tags it */
-	__u64 instruction = field(__u64, scratch, layout->frame_instruction);
-	__u8 entry = field(__u8, scratch, layout->frame_entry);
-
-	if (layout->anchoring == ANCHOR_SHIM && entry >= FIRST_SHIM_OWNER) {
-		anchor(scratch, frame);
-		scratch->frame = previous;
-		return true;
-	}
-	if (read_object(scratch, code, layout->code_bytes))
-		return false;
-	if (layout->code_bytecode)
-		instruction -= code + layout->code_bytecode;
-
-	__u64 *words = &scratch->stack.words[bounded(scratch->used, STACK_WORDS - 1)];
-	words[0] = identify_code(scratch, code);
-	words[1] = code;
-	words[2] = (__u32)instruction;
-	scratch->hash = mix(mix(scratch->hash, words[0]), words[2]);
-	scratch->used += 3;
-	scratch->stack.top.python_frames++;
-	scratch->frame = previous;
-
-	if (layout->anchoring == ANCHOR_CFRAME || (layout->anchoring == ANCHOR_CFRAME_ENTRY && entry)) {
-		anchor(scratch, scratch->cframe);
-		scratch->cframe = peek(scratch->cframe + layout->cframe_previous);
-	}
-	return true;
-}
-
-VERIFIED_ALONE int walk_python(struct scratch *scratch, __u64 interpreters)
-{
-	if (!scratch || !find_thread_state(scratch, interpreters))
-		return 0;
-	scratch->filename = 0;
-	for (int i = 0; i < MAX_PYTHON_FRAMES; i++)
-		if (!python_step(scratch))
-			break;
-	if (scratch->frame)
-		scratch->stack.top.flags |= STACK_PYTHON_CUT;
-	return 0;
-}
-
 VERIFIED_ALONE int send_string(struct scratch *scratch, __u64 string)
 {
 	if (!scratch)
@@ -169,17 +88,22 @@ VERIFIED_ALONE int send_string(struct scratch *scratch, __u64 string)
 	return send_memory(scratch, string, string + header + (size < MAX_TEXT_BYTES ? size : MAX_TEXT_BYTES));
 }
 
-/* Sends the names and line table of the code in a frame that was read, once. */
-VERIFIED_ALONE int send_code(struct scratch *scratch, __u32 frame)
+/* The id of a code object, whose names and line table are sent when it is first met. Reading the
+ * object costs more than all the rest of a frame, so it is known by its address alone, and
+ * on_code_freed sees to it that the next one at that address is met afresh. */
+VERIFIED_ALONE __u64 identify_code(struct scratch *scratch, __u64 code)
 {
 	if (!scratch)
-		return -1;
-	struct python_layout *layout = &scratch->python;
-	__u64 *words = &scratch->stack.words[bounded(frame * 3, STACK_WORDS - 1)];
-	__u64 id = words[0];
-
-	if (bpf_map_lookup_elem(&sent, &id) || read_object(scratch, words[1], layout->code_bytes))
 		return 0;
+	struct python_layout *layout = &scratch->python;
+	struct key key = {scratch->generation, code};
+	__u64 *known = bpf_map_lookup_elem(&codes, &key);
+
+	if (known)
+		return *known;
+	if (bpf_probe_read_user(scratch->object, bounded(layout->code_bytes, 255), (void *)code))
+		return 0;
+	__u64 id = mix(mix(scratch->code_generation, code), scratch->stack.top.head.time) | 1;
 	__u64 name = field(__u64, scratch, layout->code_qualname);
 	__u64 filename = field(__u64, scratch, layout->code_filename);
 	__u64 lines = field(__u64, scratch, layout->code_lines);
@@ -189,21 +113,93 @@ VERIFIED_ALONE int send_code(struct scratch *scratch, __u32 frame)
 	};
 
 	event.head.type = RECORD_CODE;
+	scratch->window_start = scratch->window_end = 0; /* sending goes through the window */
 	if (send_string(scratch, name) || send_string(scratch, filename) ||
 	    send_memory(scratch, lines, lines + layout->bytes_header + peek(lines + OBJECT_LENGTH)) ||
 	    bpf_ringbuf_output(&ring, &event, sizeof(event), BPF_RB_NO_WAKEUP))
-		return -1;
-	mark_sent(id);
-	return 0;
+		return 0;
+	bpf_map_update_elem(&codes, &key, &id, BPF_ANY);
+	return id;
 }
 
-VERIFIED_ALONE int send_codes(struct scratch *scratch)
+/* Brings a frame into the window. From 3.11 on its callers' frames lie just below it. */
+VERIFIED_ALONE int read_frame(struct scratch *scratch, __u64 frame)
 {
-	for (__u32 i = 0; scratch && i < MAX_PYTHON_FRAMES; i++) {
-		if (i >= bounded(scratch->stack.top.python_frames, 0xffff))
-			break;
-		if (send_code(scratch, i))
-			return -1;
+	if (!scratch)
+		return -1;
+	__u64 below = scratch->python.code_bytecode ? frame % PAGE : 0;
+
+	if (below > FRAMES_AHEAD_BYTES)
+		below = FRAMES_AHEAD_BYTES;
+	__u64 size = bounded(below + scratch->python.frame_bytes, PAGE - 1);
+
+	scratch->window_start = frame - below;
+	scratch->window_end = scratch->window_start + size;
+	return bpf_probe_read_user(scratch->window.bytes, size, (void *)scratch->window_start);
+}
+
+#define in_frame(type, offset) (*(type *)&scratch->window.bytes[bounded(at + (offset), PAGE - 1)])
+
+/* Reads one frame, and says whether to go on. */
+static __always_inline bool python_step(struct scratch *scratch)
+{
+	struct python_layout *layout = &scratch->python;
+	__u64 frame = scratch->frame;
+
+	if (!frame)
+		return false;
+	if ((frame < scratch->window_start || frame + layout->frame_bytes > scratch->window_end) &&
+	    read_frame(scratch, frame))
+		return false;
+	__u64 at = frame - scratch->window_start;
+	__u64 code = in_frame(__u64, layout->frame_code) & ~3ULL; /* 3.14 tags it */
+	__u64 instruction = in_frame(__u64, layout->frame_instruction);
+	__u8 entry = in_frame(__u8, layout->frame_entry);
+
+	scratch->frame = in_frame(__u64, layout->frame_previous);
+	if (layout->anchoring == ANCHOR_SHIM && entry >= FIRST_SHIM_OWNER) {
+		anchor(scratch, frame);
+		return true;
 	}
+	if (layout->code_bytecode)
+		instruction -= code + layout->code_bytecode;
+
+	struct cached_code *cached = &scratch->codes[bounded(mix(0, code), CACHED_CODES - 1)];
+	if (cached->address != code || cached->generation != scratch->code_generation || !cached->id)
+		*cached = (struct cached_code){code, scratch->code_generation, identify_code(scratch, code)};
+
+	__u64 *words = &scratch->stack.words[bounded(scratch->used, STACK_WORDS - 1)];
+	words[0] = cached->id;
+	words[1] = (__u32)instruction;
+	scratch->hash = mix(scratch->hash, words[0] + words[1]);
+	scratch->used += 2;
+	scratch->stack.top.python_frames++;
+
+	if (layout->anchoring == ANCHOR_CFRAME || (layout->anchoring == ANCHOR_CFRAME_ENTRY && entry)) {
+		anchor(scratch, scratch->cframe);
+		if (scratch->frame)
+			scratch->cframe = peek(scratch->cframe + layout->cframe_previous);
+	}
+	return true;
+}
+
+VERIFIED_ALONE int python_steps(struct scratch *scratch)
+{
+	for (int i = 0; i < STEPS_PER_CALL; i++)
+		if (!scratch || !python_step(scratch))
+			return false;
+	return true;
+}
+
+VERIFIED_ALONE int walk_python(struct scratch *scratch, __u64 interpreters)
+{
+	if (!scratch || !find_thread_state(scratch, interpreters))
+		return 0;
+	scratch->window_start = scratch->window_end = 0;
+	for (int i = 0; i < MAX_PYTHON_FRAMES / STEPS_PER_CALL; i++)
+		if (!python_steps(scratch))
+			break;
+	if (scratch->frame)
+		scratch->stack.top.flags |= STACK_PYTHON_CUT;
 	return 0;
 }

@@ -36,10 +36,8 @@ static __always_inline __u64 return_address(struct scratch *scratch, __u64 slot)
 }
 
 /* Unwinds one frame, and says whether to go on. */
-VERIFIED_ALONE int native_step(struct scratch *scratch)
+static __always_inline bool native_step(struct scratch *scratch)
 {
-	if (!scratch)
-		return false;
 	struct stack_head *top = &scratch->stack.top;
 	__u64 address = scratch->address;
 	struct cached_rule *cached = &scratch->rules[bounded(address ^ address >> 10, CACHED_RULES - 1)];
@@ -79,26 +77,25 @@ VERIFIED_ALONE int native_step(struct scratch *scratch)
 	return caller != 0;
 }
 
-VERIFIED_ALONE int walk_native(struct scratch *scratch)
+VERIFIED_ALONE int native_steps(struct scratch *scratch)
 {
-	for (int i = 0; i < MAX_NATIVE_FRAMES; i++)
-		if (!native_step(scratch))
-			break;
-	return 0;
+	for (int i = 0; i < STEPS_PER_CALL; i++)
+		if (!scratch || !native_step(scratch))
+			return false;
+	return true;
 }
 
 VERIFIED_ALONE int note_hijacks(struct scratch *scratch)
 {
 	if (!scratch)
 		return 0;
-	struct task_struct *task = current_task();
-	struct return_instance *probe = BPF_CORE_READ(task, utask, return_instances);
+	struct return_instance *probe = current_task()->utask->return_instances; /* 0 if no utask */
 
 	for (int i = 0; i < MAX_HIJACKS; i++) {
-		scratch->stack.top.hijacked_slots[i] = probe ? BPF_CORE_READ(probe, stack) : 0;
+		scratch->stack.top.hijacked_slots[i] = probe ? probe->stack : 0;
 		if (probe) {
-			scratch->stack.top.hijacked_addresses[i] = BPF_CORE_READ(probe, orig_ret_vaddr);
-			probe = BPF_CORE_READ(probe, next);
+			scratch->stack.top.hijacked_addresses[i] = probe->orig_ret_vaddr;
+			probe = probe->next;
 		}
 	}
 	return 0;
@@ -109,9 +106,9 @@ VERIFIED_ALONE int note_hijacks(struct scratch *scratch)
 static __always_inline __u64 stack_end(__u64 sp)
 {
 	struct task_struct *task = current_task();
-	__u64 descriptor = BPF_CORE_READ(task, thread.fsbase);
+	__u64 descriptor = task->thread.fsbase;
 
-	return descriptor > sp ? descriptor : BPF_CORE_READ(task, mm, start_stack) + 8;
+	return descriptor > sp ? descriptor : task->mm->start_stack + 8;
 }
 
 /* Readies a walk from `regs`, which must be the thread's registers in user mode. */
@@ -133,10 +130,10 @@ static __always_inline void begin_stack(struct scratch *scratch, struct context 
 	scratch->window.head = *head;
 	top->python_frames = top->native_frames = top->linux_frames = top->flags = 0;
 	scratch->generation = context->generation;
+	scratch->code_generation = mix(scratch->generation, context->codes_freed);
 	scratch->python = context->python;
 	scratch->hash = mix(scratch->generation, head->call);
 	scratch->used = scratch->missed = 0;
-	scratch->window_start = 1;
 }
 
 VERIFIED_ALONE int walk_stack(struct scratch *scratch, __u64 interpreters, int vantage)
@@ -145,19 +142,23 @@ VERIFIED_ALONE int walk_stack(struct scratch *scratch, __u64 interpreters, int v
 		return 0;
 	__u64 *registers = scratch->stack.top.registers;
 
-	note_hijacks(scratch);
-	if (vantage == AT_ENTRY) { /* the probed function is named by its call, so start above */
-		registers[DWARF_IP] = return_address(scratch, registers[DWARF_SP]);
-		registers[DWARF_SP] += 8;
-	}
-	if (vantage == AT_TIMER)
-		scratch->stack.top.flags |= STACK_INTERRUPTED;
-	scratch->address = registers[DWARF_IP] - (vantage != AT_TIMER);
-	scratch->sp = registers[DWARF_SP];
+	/* The probed function is named by its call, so the walk starts in its caller. */
+	scratch->sp = registers[DWARF_SP] += vantage == AT_ENTRY ? 8 : 0;
 	scratch->bp = registers[DWARF_BP];
 	if (interpreters)
 		walk_python(scratch, interpreters);
-	return walk_native(scratch);
+
+	note_hijacks(scratch);
+	scratch->window_start = 1; /* no page */
+	if (vantage == AT_ENTRY)
+		registers[DWARF_IP] = return_address(scratch, scratch->sp - 8);
+	if (vantage == AT_TIMER)
+		scratch->stack.top.flags |= STACK_INTERRUPTED;
+	scratch->address = registers[DWARF_IP] - (vantage != AT_TIMER);
+	for (int i = 0; i < MAX_NATIVE_FRAMES / STEPS_PER_CALL; i++)
+		if (!native_steps(scratch))
+			break;
+	return 0;
 }
 
 /* Returns the id of the stack that was walked, having sent it if it is new, or 0. */
@@ -171,10 +172,8 @@ VERIFIED_ALONE __u64 send_stack(struct scratch *scratch)
 	__u64 id = (copy ? mix(mix(scratch->hash, top->head.time), top->head.tid) : scratch->hash) | 1;
 	__u64 sp = top->registers[DWARF_SP];
 
-	if (!copy && bpf_map_lookup_elem(&sent, &id))
+	if (!copy && bpf_map_lookup_elem(&stacks, &id))
 		return id;
-	if (send_codes(scratch))
-		return 0;
 	/* An interrupted function may have saved registers in the red zone. */
 	if (copy && !send_memory(scratch, sp - 128, stack_end(sp)))
 		top->flags |= STACK_COPIED;
@@ -183,8 +182,8 @@ VERIFIED_ALONE __u64 send_stack(struct scratch *scratch)
 			       sizeof(*top) + bounded(scratch->used, STACK_WORDS - 1) * 8,
 			       copy ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
 		return 0;
-	if (!copy)
-		mark_sent(id); /* only now, so that no event can overtake its stack */
+	if (!copy) /* only now, so that no event can overtake its stack */
+		bpf_map_update_elem(&stacks, &id, &(__u8){1}, BPF_ANY);
 	return id;
 }
 

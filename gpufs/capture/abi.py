@@ -109,7 +109,7 @@ class Counters(Structure):
 class Context(Structure):
     _fields_ = [
         *_fields(c_uint32, "serial pid profiling timed"),
-        *_fields(c_uint64, "generation exec_id interpreters"),
+        *_fields(c_uint64, "generation exec_id codes_freed interpreters"),
         ("python", PythonLayout),
         ("counters", Counters),
     ]

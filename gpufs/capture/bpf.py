@@ -20,7 +20,7 @@ from gpufs.sources.installation import compiled
 from gpufs.symbols.elf import Elf
 
 _INITIAL_PID_NAMESPACE = 0xEFFFFFFC
-_UPROBE_PROGRAMS = ("on_call", "on_return", "on_library_load")
+_UPROBE_PROGRAMS = ("on_call", "on_return", "on_code_freed", "on_library_load")
 _SPARE_SCRATCH = 32
 
 Value = TypeVar("Value", bound=ctypes.Structure)

@@ -87,6 +87,8 @@ class Stacks:
         if len(self._by_id) < _REMEMBERED:
             return False
         self._earlier, self._by_id, self._interned, self._named = self._by_id, {}, {}, {}
+        if self.python:
+            self.python.make_room()
         return True
 
     def _unwind(
@@ -118,7 +120,7 @@ class Stacks:
         if not self.python:
             return []
         runs, frames = [], []
-        for code, packed in zip(words[::3], words[2::3], strict=True):
+        for code, packed in zip(words[::2], words[1::2], strict=True):
             instruction, distance = struct.unpack("iI", packed.to_bytes(8, "little"))
             if frame := self.python.frame(code, instruction):
                 frames.append(frame)
@@ -137,7 +139,7 @@ class Stacks:
         python_count, native_count, _, flags = top[:4]
         registers, slots, originals = top[4:21], top[21:25], top[25:29]
         words = memoryview(record)[abi.HEAD.size + abi.STACK_TOP.size :].cast("Q").tolist()
-        python_words, words = words[: 3 * python_count], words[3 * python_count :]
+        python_words, words = words[: 2 * python_count], words[2 * python_count :]
         native_words, linux = words[: 2 * native_count], words[2 * native_count :]
 
         steps = list(zip(native_words[::2], native_words[1::2], strict=True))

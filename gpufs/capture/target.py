@@ -52,6 +52,7 @@ class Target:
         self._bpf = bpf
         self._slot, self._shared = bpf.claim_slot(program.process.pid)
         self.serial: int = self._shared.serial
+        self._cookie = self.serial << 32 | self._slot << 16
         self.kernels = KernelNames()
         self.listeners: dict[Listener, int] = {}  # with the rate that each asks for
         self.problems: dict[str, str] = {}  # what cannot be measured, and why
@@ -61,6 +62,7 @@ class Target:
         self._links: dict[Image, list[int]] = {}
         self._timers: list[int] = []
         self._hz = 0
+        self._python_links: list[int] = []
         self._rules = Rules(self._table("rules"))
         self._events: Events | None = None
         self._memory: dict[int, Snapshot] = {}  # sent by each thread ahead of its next record
@@ -126,8 +128,7 @@ class Target:
                 code = elf.read_code(address, size) if size <= _LONGEST_DECODED else b""
                 if (offset := elf.offset_of(address)) is not None:
                     sites.setdefault(offset + x86.cheap_probe_offset(code), NUMBERS[call])
-            owner = self.serial << 32 | self._slot << 16
-            entries = [(offset, owner | number) for offset, number in sites.items()]
+            entries = [(offset, self._cookie | number) for offset, number in sites.items()]
             returns = [site for site in entries if ENCODED[site[1] & 0xFFFF].returns]
             # Returns first, so that no call is seen to begin and never seen to end.
             for program, chosen in (("on_return", returns), ("on_call", entries)):
@@ -140,10 +141,14 @@ class Target:
         self.problems.pop("python", None)
         try:
             interpreter = find_interpreter(self.program.process, self.program.loaded.images)
-        except UnsupportedPythonError as error:
-            self.problems["python"] = f"no Python frames: {error}"
-            return None
-        if not interpreter:
+            if not interpreter or not (elf := interpreter.image.elf):
+                return None
+            site = elf.offset_of(interpreter.code_deallocator) or 0, self._cookie
+            pid = self.program.process.pid
+            self._python_links = self._bpf.attach("on_code_freed", elf, pid, [site])
+        except (UnsupportedPythonError, OSError) as error:
+            if self.program.process.is_same_program():
+                self.problems["python"] = f"no Python frames: {error}"
             return None
         self._shared.python = encode_layout(interpreter)
         self._shared.interpreters = interpreter.interpreters
@@ -203,6 +208,9 @@ class Target:
         if not self.listeners:
             self._events = None
             self._memory.clear()
+            self._shared.interpreters = 0
+            self._bpf.closer.close(self._python_links)
+            self._python_links = []
             for image in self.program.loaded.images:
                 image.release()
 

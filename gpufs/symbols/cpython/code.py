@@ -33,6 +33,7 @@ class PythonCode:
         self.interpreter = interpreter
         self._process = process
         self._codes: dict[int, _Code] = {}
+        self._earlier: dict[int, _Code] = {}
         self._qualified: dict[str, dict[tuple[str, int], str]] = {}
 
     def _read(self, memory: Snapshot, address: int, size: int) -> bytes:
@@ -66,6 +67,10 @@ class PythonCode:
             self._bytes(memory, lines),
         )
 
+    def make_room(self) -> None:
+        """Forgets what was learnt before the previous call."""
+        self._earlier, self._codes = self._codes, {}
+
     def _qualify(self, code: _Code) -> str:
         if self.interpreter.minor >= 11 or code.file.startswith("<"):
             return code.name
@@ -76,7 +81,7 @@ class PythonCode:
 
     def frame(self, code_id: int, instruction: int) -> Frame | None:
         """None for a frame that the interpreter made for its own use."""
-        code = self._codes.get(code_id)
+        code = self._codes.get(code_id) or self._earlier.get(code_id)
         if not code:
             return Frame("python", _UNREADABLE, _UNREADABLE)
         if code.name == code.file == "__init__":  # 3.13 calls constructors through this

@@ -14,7 +14,8 @@ _RUNTIME, _VERSION, _EVALUATOR = "_PyRuntime", "Py_Version", "_PyEval_EvalFrameD
 # Before Py_Version, each release is known by a function that it added.
 _FIRST_EXPORTED = {10: "PyIter_Send", 9: "PyCMethod_New"}
 _DEBUG_BUILD = "_Py_NegativeRefcount"
-EXPORTS = (_RUNTIME, _VERSION, _EVALUATOR, _DEBUG_BUILD, *_FIRST_EXPORTED.values())
+_CODE_TYPE, _DEALLOCATOR_AT = "PyCode_Type", 48
+EXPORTS = (_RUNTIME, _VERSION, _EVALUATOR, _CODE_TYPE, _DEBUG_BUILD, *_FIRST_EXPORTED.values())
 
 _COOKIE = b"xdebugpy"
 _DEBUG_OFFSETS_BYTES = 512
@@ -30,6 +31,7 @@ class Interpreter:
     image: Image
     minor: int
     layout: dict[str, int]
+    code_deallocator: int  # the function's address in the file
 
     @property
     def interpreters(self) -> int:
@@ -76,6 +78,15 @@ def _layout(process: Process, image: Image, minor: int) -> dict[str, int]:
     }
 
 
+def _deallocator(process: Process, image: Image) -> int:
+    kind = image.exports.get(_CODE_TYPE)
+    word = process.read_memory(image.bias + kind.address + _DEALLOCATOR_AT, 8) if kind else b""
+    address = int.from_bytes(word, "little")
+    if not image.mapping.start <= address < image.mapping.end:
+        raise UnsupportedPythonError("its type of code objects cannot be read")
+    return address - image.bias
+
+
 def find_interpreter(process: Process, images: Iterable[Image]) -> Interpreter | None:
     """A static Python may also map a libpython that it never runs. It lies lower in memory."""
     image = next((image for image in images if _RUNTIME in image.exports), None)
@@ -87,4 +98,4 @@ def find_interpreter(process: Process, images: Iterable[Image]) -> Interpreter |
         raise UnsupportedPythonError(f"{which} is not among 3.{min(LAYOUTS)} to 3.{max(LAYOUTS)}")
     if minor < 13 and _DEBUG_BUILD in image.exports:
         raise UnsupportedPythonError("debug builds of Python before 3.13 are not supported")
-    return Interpreter(image, minor, _layout(process, image, minor))
+    return Interpreter(image, minor, _layout(process, image, minor), _deallocator(process, image))
