@@ -4,7 +4,6 @@ import ctypes
 import sys
 from collections.abc import Callable
 
-
 Loop = Callable[[int, int], float]
 
 
