@@ -26,6 +26,7 @@ enum call_kind {
 	CALL_COMMAND_MADE,
 	CALL_COMMAND_STARTED,
 	CALL_COMMAND_ENDED,
+	CALL_OPEN,
 };
 
 enum direction { TO_DEVICE, TO_HOST, ON_DEVICE, UNKNOWN_DIRECTION, DIRECTIONS };
@@ -70,6 +71,7 @@ struct python_layout {
 };
 
 struct counters {
+	__u64 opened_first; /* it was seen to open a device before it was seen to use one */
 	__u64 launches;
 	__u64 device_ns;
 	__u64 busy_ns;

@@ -159,6 +159,10 @@ int on_call(struct pt_regs *regs)
 	case CALL_COMMAND_ENDED:
 		command_ended(context, head, handle);
 		return 0;
+	case CALL_OPEN:
+		if (!(context->counters.launches | context->counters.alloc_calls | context->counters.copy_calls))
+			context->counters.opened_first = true;
+		return 0;
 	case CALL_RETAIN:
 		retain(context, handle);
 		return 0;

@@ -4,12 +4,15 @@ Stored recordings depend on these names. Add fields with defaults, and add types
 what they do not know. Times are CLOCK_MONOTONIC nanoseconds.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 FORMAT = "gpufs-samples"
 VERSION = 1
+
+LARGEST = 1 << 62
+Amount = Annotated[int, Meta(ge=0, le=LARGEST)]
 
 
 class Frame(NamedTuple):
@@ -20,6 +23,7 @@ class Frame(NamedTuple):
     name: str
     file: str = ""
     line: int = 0
+    address: int = 0  # where a function that has no name starts in its file
 
 
 Frames = tuple[Frame, ...]  # root first
@@ -32,7 +36,7 @@ class Record(Struct, tag_field="type", tag=str.lower, omit_defaults=True, gc=Fal
 class Header(Record):
     format: str
     version: int
-    time: int
+    time: Amount
     unix_time: float
     host: str
     hz: int
@@ -49,6 +53,7 @@ class FrameRecord(Record, tag="frame"):
     name: int
     file: int = 0
     line: int = 0
+    address: int = 0
 
 
 class Stack(Record):
@@ -67,7 +72,7 @@ class Kernel(Record):
 class Context(Record):
     """Sent again when it changes."""
 
-    time: int
+    time: Amount
     pid: int
     name: str
     command: str
@@ -79,7 +84,7 @@ class Context(Record):
 class Event(Record):
     """`stack` is 0 where there is none."""
 
-    time: int
+    time: Amount
     pid: int
     tid: int
     stack: int
@@ -93,42 +98,42 @@ class Launch(Event):
 
 class Copy(Event):
     direction: str
-    bytes: int | None
+    bytes: Amount | None
 
 
 class Alloc(Event):
-    bytes: int | None
+    bytes: Amount | None
     handle: int
 
 
 class Free(Event):
-    bytes: int | None
+    bytes: Amount | None
     handle: int
 
 
 class Wait(Event):
-    duration: int
+    duration: Amount
 
 
 class Cpu(Event):
-    period: int
+    period: Amount
 
 
 class Run(Event):
     """The device ran a kernel, or what `command` names. `stack` is where it was queued."""
 
-    duration: int
+    duration: Amount
     kernel: int = 0
     command: str = ""
-    work: int | None = None
-    queued: int | None = None
+    work: Amount | None = None
+    queued: Amount | None = None
 
 
 class Pc(Event):
     """A sample of the device. `stack` holds its function, instruction and offset. `kernel` is 0
     when the instruction lies outside the kernel's own code."""
 
-    period: int
+    period: Amount
     kernel: int = 0
     module: str = ""
     address: int = 0
@@ -137,7 +142,7 @@ class Pc(Event):
 class Lost(Record):
     pid: int
     what: str
-    count: int
+    count: Amount
 
 
 class Note(Record):
@@ -158,13 +163,13 @@ class Source(Record):
 
 
 class Exit(Record):
-    time: int
+    time: Amount
     pid: int
 
 
 class Tick(Record):
-    time: int
+    time: Amount
 
 
 class End(Record):
-    time: int
+    time: Amount

@@ -51,7 +51,7 @@ def mount(privileged, public):
     folders = []
 
     def mount_one(**options):
-        folders.append(Path(tempfile.mkdtemp(dir=public)))
+        folders.append(Path(tempfile.mkdtemp(prefix="tree-", dir=public)))
         run("gpufs", "mount", folders[-1], **options)
         return folders[-1]
 
@@ -92,7 +92,12 @@ def puppet(start, public):
         child = start(
             *prefix, SYSTEM_PYTHON, public / "programs/puppet.py", *argv, env=env, **options
         )
-        child.do(f"from rawcl import *; d = {device}" if device else "pass")
+        child.do("from rawcl import *" if device else "pass")
+        if device:
+            # A lookup has a daemon probe it at once, so that no test depends on winning a race.
+            for folder in public.glob("tree-*"):
+                (folder / str(child.pid)).exists()
+            child.do(f"d = {device}")
         return child
 
     return start_puppet

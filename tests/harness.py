@@ -121,7 +121,9 @@ class Child:
 
     def finish(self):
         self.process.stdin.close()
-        return self.answer()
+        answer = self.answer()
+        self.process.wait(60)
+        return answer
 
     def kill(self):
         self.process.kill()

@@ -31,7 +31,11 @@ def _parse() -> argparse.Namespace:
     add("-w", "--weight", choices=WEIGHTS, help="what width means (device where it is measured)")
     add("-o", "--output", metavar="FILE", help="default: standard output; on a terminal, flame.svg")
     add("--format", choices=("svg", "folded"), help="default: by FILE's extension, else svg")
-    add("--lines", action="store_true", help="tell Python frames apart by line")
+    add(
+        "--lines",
+        action="store_true",
+        help="tell Python frames apart by line, and unnamed ones by address",
+    )
     arguments = source.parse(parser)
 
     extension = os.path.splitext(arguments.output or "")[1].lower()

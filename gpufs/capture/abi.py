@@ -28,6 +28,7 @@ class CallKind(IntEnum):
     COMMAND_MADE = auto()
     COMMAND_STARTED = auto()
     COMMAND_ENDED = auto()
+    OPEN = auto()
 
 
 class Anchoring(IntEnum):
@@ -98,8 +99,9 @@ class Counters(Structure):
     _fields_ = [
         *_fields(
             c_uint64,
-            """launches device_ns busy_ns busy_since running sync_calls sync_wait_ns alloc_calls
-            alloc_bytes free_calls live_bytes unsized_allocations copy_calls unsized_copies""",
+            """opened_first launches device_ns busy_ns busy_since running sync_calls sync_wait_ns
+            alloc_calls alloc_bytes free_calls live_bytes unsized_allocations copy_calls
+            unsized_copies""",
         ),
         ("copy_bytes", c_uint64 * 4),
         *_fields(c_uint64, "lost_ring lost_stacks lost_allocations lost_tables"),

@@ -48,6 +48,8 @@ def encode(call: table.Call) -> abi.Call:
             entry.direction = DIRECTIONS.index(call.direction)
         case table.Command():
             entry = _entry(CallKind.COMMAND, size=call.size, flag=call.blocking)
+        case table.Open():
+            entry = _entry(CallKind.OPEN)
         case table.Wait():
             entry = _entry(CallKind.WAIT, returns=True)
         case table.Alloc():

@@ -13,6 +13,7 @@ from gpufs.capture.bpf import Bpf
 from gpufs.capture.program import LOADER_HOOK, LOADER_STATE, Program
 from gpufs.capture.stacks import kallsyms
 from gpufs.capture.target import Target
+from gpufs.symbols import x86
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Engine:
 
     def __init__(self) -> None:
         self.bpf = Bpf()
+        x86.prepare()  # a new program will not wait for this
         self.failed_records = 0
         self._lock = threading.RLock()
         self._targets: dict[int, Target] = {}

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from gpufs import records
-from gpufs.capture import abi
 from gpufs.capture.abi import RecordType
 from gpufs.capture.calls import NUMBERED
 from gpufs.capture.kernels import Kernel, KernelNames
@@ -25,7 +24,8 @@ class Observation(NamedTuple):
 
 
 def _known(size: int) -> int | None:
-    return None if size == abi.UNKNOWN_SIZE else size
+    """A size beyond all memory is a mistake of the caller's, and as good as unknown."""
+    return size if size <= records.LARGEST else None
 
 
 class Events:

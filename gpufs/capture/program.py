@@ -98,8 +98,7 @@ class Program:
 
     def refresh(self) -> Loaded:
         with self._lock:
-            if self.process.is_same_program():
-                self.space.refresh()
+            self.space.refresh()
             if self.space.images is not self.loaded.images:
                 self.loaded = _recognise(self.space.images, self.loaded.modules)
             return self.loaded

@@ -45,6 +45,14 @@ class PythonRun(NamedTuple):
     anchor: int | None  # an address in that call's part of the native stack
 
 
+def _native_frame(image: Image, address: int) -> Frame:
+    if name := image.function(address):
+        return Frame("native", name, image.mapping.path)
+    start = image.elf and image.elf.function_start(address - image.bias)
+    library = f"[{image.name.strip('[]') or 'anonymous'}]"
+    return Frame("native", library, image.mapping.path, address=start or 0)
+
+
 def interleave(
     native: Sequence[NativeFrame], runs: Sequence[PythonRun], is_evaluating: Callable[[int], bool]
 ) -> Iterator[Frame]:
@@ -112,8 +120,7 @@ class Stacks:
             if not (image := self._find(address)):
                 return
             if not (frame := self._named.get((image, address))):
-                name = image.function(address) or f"[{image.name.strip('[]') or 'anonymous'}]"
-                frame = self._named[image, address] = Frame("native", name, image.mapping.path)
+                frame = self._named[image, address] = _native_frame(image, address)
             yield NativeFrame(frame, address, cfa)
 
     def _python_runs(self, words: Sequence[int], sp: int, flags: int) -> list[PythonRun]:

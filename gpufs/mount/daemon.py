@@ -1,5 +1,6 @@
 """The daemon's life: mounting, going into the background, serving and stopping."""
 
+import gc
 import json
 import logging
 import os
@@ -45,7 +46,7 @@ def _mount(filesystem: Filesystem, folder: str) -> None:
             ) from None
 
 
-async def _run(ready: Callable[[], None]) -> None:
+async def _run(filesystem: Filesystem, ready: Callable[[], None]) -> None:
     async def stop_on_signal() -> None:
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
             ready()
@@ -54,6 +55,7 @@ async def _run(ready: Callable[[], None]) -> None:
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(stop_on_signal)
+        nursery.start_soon(filesystem.bury_ended)
         await pyfuse3.main(max_tasks=MAX_REQUESTS)
         nursery.cancel_scope.cancel()
 
@@ -61,10 +63,11 @@ async def _run(ready: Callable[[], None]) -> None:
 def serve(folder: str, ready: Callable[[], None]) -> None:
     """Returns once unmounted or signalled. `ready` must not use the mount."""
     os.chdir("/")
+    gc.freeze()  # what was imported need never be walked again
     with closing(Tree(daemon=True)) as tree:
-        _mount(Filesystem(tree.root), folder)
+        _mount(filesystem := Filesystem(tree.root), folder)
         try:
-            trio.run(_run, ready)
+            trio.run(_run, filesystem, ready)
         finally:
             pyfuse3.close(unmount=True)
 

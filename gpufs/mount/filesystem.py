@@ -1,6 +1,7 @@
 """Answers FUSE's requests from the tree."""
 
 import errno
+import gc
 import itertools
 import logging
 import os
@@ -25,6 +26,7 @@ MAX_REQUESTS = 512
 # Reading /proc can hang on a stuck process, and a caller cannot be killed until it is answered.
 _DEADLINE = 60.0
 _SMALLEST_BLOCK = 512
+_SWEEP_PERIOD = 2.0
 
 Result = TypeVar("Result")
 
@@ -96,6 +98,20 @@ class Filesystem(pyfuse3.Operations):
     def _remember(self, known: _Known) -> None:
         known.lookups += 1
         self._by_key[known.node.key] = self._by_inode[known.inode] = known
+
+    async def bury_ended(self) -> None:
+        """The kernel would remember each ended context until it ran short of memory."""
+        while True:
+            await trio.sleep(_SWEEP_PERIOD)
+            ended = [k for k in self._by_key.values() if k.node.context and k.node.context.ended]
+            pids = {known.node.context.pid for known in ended if known.node.context}
+            for known in ended:
+                known.node = known.node.buried()
+            for pid in pids:
+                name = FileNameT(b"%d" % pid)
+                pyfuse3.invalidate_entry_async(pyfuse3.ROOT_INODE, name, ignore_enoent=True)
+            if ended:
+                gc.collect()  # a context's nodes refer to each other, and hold descriptors
 
     async def lookup(
         self, parent_inode: InodeT, name: FileNameT, ctx: RequestContext

@@ -158,7 +158,9 @@ class Builder:
                 self._strings[record.id] = record.text
             case records.FrameRecord():
                 name, file = self._strings[record.name], self._strings[record.file]
-                self._frames[record.id] = Frame(record.kind, name, file, record.line)
+                self._frames[record.id] = Frame(
+                    record.kind, name, file, record.line, record.address
+                )
             case records.Stack():
                 self._stacks[record.id] = tuple(self._frames[each] for each in record.frames)
             case records.Kernel():
@@ -198,7 +200,7 @@ class Builder:
                 what = event.kernel or -self._commands.setdefault(
                     event.command, len(self._commands)
                 )
-                end, work = event.time + event.duration, min(event.work or 0, 1 << 62)
+                end, work = event.time + event.duration, event.work or 0
                 process.spans += array("q", (max(event.time, start), end, stack, what, work))
             case records.Pc():
                 self._profile.device_samples += 1

@@ -16,6 +16,8 @@ _SUFFIXES = {
 
 
 def label(frame: Frame, lines: bool) -> str:
+    if lines and frame.address:
+        return printable(f"{frame.name.removesuffix(']')}+{frame.address:#x}]")
     if frame.kind != "python":
         return printable(frame.name)
     line = f":{frame.line}" if lines and frame.line else ""

@@ -50,6 +50,8 @@ def _inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
             yield inflater.decompress(data, 16 * _CHUNK)
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
     yield inflater.flush()
+    if not inflater.eof:
+        raise EOFError
 
 
 def _contents(file: BinaryIO, first: bytes) -> Iterator[bytes]:
@@ -70,8 +72,10 @@ def read_recording(file: BinaryIO, name: str) -> Profile:
             builder.feed(data)
     except zlib.error:
         damage = "is damaged"
-    if not builder.has_begun and (damage or (first.startswith(_GZIP_MAGIC) and len(first) < 256)):
-        raise GpufsError(f"{name} is truncated or damaged at its start", "Copy or record it again.")
+    except EOFError:
+        damage = "was truncated"
+    if damage and not builder.has_begun:
+        raise GpufsError(f"{name} {damage} at its very start", "Copy or record it again.")
     profile = builder.finish()
     if damage or not builder.ended:
         profile.notes.append(

@@ -3,6 +3,7 @@
 import os
 import re
 
+from gpufs.profile.folded import label
 from gpufs.records import Frame, Frames
 
 _NOT_THE_AUTHORS = re.compile(r"/(site|dist)-packages/|/lib/python3[.\d]*/|^<(?!string>|stdin>)")
@@ -13,7 +14,7 @@ _DEPTH = 2
 
 def _spell(frame: Frame) -> str:
     if frame.kind != "python":
-        return frame.name
+        return label(frame, lines=True)
     line = f":{frame.line}" if frame.line else ""
     return f"{frame.name} ({os.path.basename(frame.file)}{line})"
 

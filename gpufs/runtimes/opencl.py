@@ -19,6 +19,7 @@ from gpufs.runtimes.table import (
     Free,
     Launch,
     NameKernel,
+    Open,
     Retain,
     Wait,
     array,
@@ -39,6 +40,8 @@ def _fills(index: int) -> Flag:
 
 
 CALLS = (
+    Open("clCreateContext"),
+    Open("clCreateContextFromType"),
     Launch(
         "clEnqueueNDRangeKernel",
         kernel=Arg(1),

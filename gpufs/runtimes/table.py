@@ -43,6 +43,11 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Open(Call):
+    """Nothing can be allocated before one of these."""
+
+
+@dataclass(frozen=True)
 class Launch(Call):
     kernel: Arg
     grid: tuple[Arg, ...] = ()

@@ -27,7 +27,8 @@ class Allocation(NamedTuple):
 class Context:
     """The machine's lock guards the methods that change it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, is_new: bool) -> None:
+        """`is_new` says that it was found as it loaded its API, not some time after."""
         self.program = program
         self.process = program.process
         self.pid = self.process.pid
@@ -37,8 +38,9 @@ class Context:
         self.target: Target | None = None
         self.paused = False
         self.ended = False
-        self.from_start = False  # it was probed before it could have allocated anything
         self.held = False  # it waited for its probes
+        self._is_new = is_new
+        self._probed_before_driver = False
         self._engine: Engine | None = None
         self._refusal: str | None = None
         self._loader_links: list[int] | None = None
@@ -63,6 +65,16 @@ class Context:
     @property
     def timed(self) -> bool:
         return self.counted and self.program.loaded.timed
+
+    @property
+    def from_start(self) -> bool:
+        """Whether it was probed before it could have allocated anything.
+
+        A driver is often mapped within a millisecond of its API, but takes far longer to start.
+        """
+        target = self.target
+        opened_first = bool(target and target.counters.opened_first)
+        return self._probed_before_driver or (self._is_new and opened_first)
 
     @property
     def all_allocations_seen(self) -> bool:
@@ -127,7 +139,7 @@ class Context:
                 self._refusal = f"cannot probe it: {error.strerror}"
                 return
             # Asked only now that the probes are in: with no driver it has allocated nothing.
-            self.from_start = not self.program.refresh().drivers
+            self._probed_before_driver = not self.program.refresh().drivers
             self.target, self._refusal = target, None
             self.tally.begin(target)
         if self.target:
@@ -139,7 +151,7 @@ class Context:
             with self._engine.locked(flush=True):
                 self.tally.end()
                 self._engine.drop(self.target)
-            self.target = None
+            self.target, self._is_new = None, False
 
     def listen(self, listener: Listener, hz: int) -> None:
         if self._engine and self.target:

@@ -122,8 +122,10 @@ class Machine:
 
     def _consider(self, pid: int) -> Context | None:
         process = Process(pid)
-        is_thread = process.status()["Tgid"] != str(pid)
-        return None if is_thread else Context(Program(process, self._files))
+        if process.status()["Tgid"] != str(pid):  # a thread
+            return None
+        was_watching = self._scanned and self.discovery and self.discovery.method == "events"
+        return Context(Program(process, self._files), is_new=bool(was_watching and self.is_daemon))
 
     def _try_examine(self, pid: int) -> None:
         with self._surviving(f"looking at PID {pid}"):
@@ -210,10 +212,13 @@ class Machine:
                     self._try_examine(pid)
             if time.monotonic() >= next_tick:
                 next_tick = time.monotonic() + _TICK
-                for context in list(self._contexts.values()):
-                    context.tally.note_busy_time()
-                    if not context.process.is_same_program():
-                        self._try_examine(context.pid)
+                self._tick()
+
+    def _tick(self) -> None:
+        for context in list(self._contexts.values()):
+            context.tally.note_busy_time()
+            if not context.process.is_same_program():
+                self._try_examine(context.pid)
 
     def close(self) -> None:
         self._closing = True

@@ -139,7 +139,8 @@ class AddressSpace:
             except OSError:
                 return
             known = {image.mapping: image for image in self.images}
-            if mappings and mappings != list(known):
+            # Asked afterwards, since an exit or an exec during the read cuts the list short.
+            if mappings != list(known) and self._process.is_same_program():
                 self.images = tuple(
                     known.get(mapping) or Image(self._process, self._files, mapping)
                     for mapping in mappings

@@ -19,6 +19,10 @@ def _decoder(detail: bool) -> Any:
     return decoder
 
 
+def prepare() -> None:
+    _decoder(True)
+
+
 def mnemonic(code: bytes) -> str | None:
     for _, _, name, _ in _decoder(False).disasm_lite(code, 0, 1):
         return str(name)

@@ -76,7 +76,7 @@ class Encoder:
         if frame not in self._frames:
             number = self._frames[frame] = len(self._frames) + 1
             name, file = self._string(frame.name), self._string(frame.file)
-            self.put(records.FrameRecord(number, frame.kind, name, file, frame.line))
+            self.put(records.FrameRecord(number, frame.kind, name, file, frame.line, frame.address))
             if frame.line:
                 self._mention(pid, frame.file)
         return self._frames[frame]

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
+from typing import NoReturn
 
 from gpufs.state.context import Context
 from gpufs.state.machine import Machine
@@ -34,6 +35,14 @@ class Node:
     opener: Callable[[Caller], Handle] | None = None
     lister: Callable[[Caller], Listing] | None = None
     finder: Callable[[Caller, str], "Node | None"] | None = None  # quicker than listing
+
+    def buried(self) -> "Node":
+        """What is left once the context has ended. It keeps nothing of the process alive."""
+
+        def gone(*_: object) -> NoReturn:
+            raise refusal(errno.ESRCH)
+
+        return Node(self.key, self.mode, None, self.size, gone, gone, gone)
 
     def owner(self) -> tuple[int, int]:
         try:

@@ -77,13 +77,13 @@ class Samples(Handle):
 
     def left(self, context: Context) -> None:
         with self._members_lock:
-            self._report(context, self._members.pop(context))
+            self._report(context, self._members.pop(context), is_last=True)
         if context.ended:
             self._out.put(records.Exit(time.monotonic_ns(), context.pid))
         elif context.paused:
             self._out.put(records.Note(context.pid, "probing was paused through ctl"))
 
-    def _report(self, context: Context, member: _Member) -> None:
+    def _report(self, context: Context, member: _Member, is_last: bool = False) -> None:
         name, command = member.description[:2] if member.description else (str(context.pid), "")
         with suppress(OSError):
             found = context.process.name(), context.process.command()
@@ -96,7 +96,7 @@ class Samples(Handle):
             self._out.put(records.Context(time.monotonic_ns(), context.pid, *description))
 
         notes = set(context.problems)
-        if self._selection.is_tree and not context.held and not context.from_start:
+        if is_last and self._selection.is_tree and not context.held and not context.from_start:
             notes.add("it was probed late, so its first calls may be missing")
         for text in sorted(notes - member.notes):
             self._out.put(records.Note(context.pid, well_formed(text)))

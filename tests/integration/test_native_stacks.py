@@ -47,7 +47,9 @@ def test_every_kind_of_frame_is_unwound_to_its_start(native):
     assert stacks.total() == 70
 
 
-def test_a_stripped_frame_shows_its_library(native):
+def test_a_stripped_frame_shows_its_library_and_on_request_its_address(native):
+    symbols = subprocess.check_output(["nm", native / "libwork.so"], text=True).splitlines()
+    address = int(next(line for line in symbols if "hidden_helper" in line).split()[0], 16)
     for name in ("app", "libwork.so"):
         objcopy(native, "--strip-all", name)
     stacks = folded("-w", "launches", "--", native / "app")
@@ -55,6 +57,8 @@ def test_a_stripped_frame_shows_its_library(native):
         amount(stacks, "app;_start;", "[app];library_launch;[libwork.so];clEnqueueNDRangeKernel")
         == 50
     )
+    stacks = folded("-w", "launches", "--lines", "--", native / "app")
+    assert amount(stacks, f"library_launch;[libwork.so+{address:#x}];") == 70
 
 
 @pytest.mark.parametrize("matching", [True, False])

@@ -29,8 +29,8 @@ def test_tinygrad_training_attached_late(start):
     )
 
 
-def test_clpeak_from_its_start(privileged):
-    stacks = folded("--", program("clpeak"), "--global-bandwidth", "--kernel-latency")
+def test_clpeak_computing(privileged):
+    stacks = folded("--", program("clpeak"), "--compute-integer", "--kernel-latency")
     assert named_share(stacks) >= 0.95
     assert amount(stacks, "clpeak;_start;", "[clpeak];clEnqueue") >= 0.95 * stacks.total()
-    assert amount(stacks, "global_bandwidth_v4_local_offset_[G]") > 0
+    assert amount(stacks, "compute_integer_v4_[G]") > 0

@@ -50,6 +50,16 @@ def test_programs_are_found_before_and_after_the_mount_and_leave(puppet, mount):
     assert not (tree / str(before.pid)).exists()
 
 
+def test_a_program_started_under_a_mount_is_caught_before_it_allocates(tree, puppet):
+    """It is a race, which a busy machine may lose. Then the figure must be unknown, not wrong."""
+    found = set()
+    for _ in range(5):
+        child = puppet(device=None)
+        child.do("from rawcl import *; d = Device()")
+        found.add(keyed(tree / f"{child.pid}/stats")["memory_bytes"])
+    assert found - {"-"} == {"65536"}
+
+
 def test_a_forked_child_gets_a_context_and_an_exec_ends_one(tree, puppet):
     child = puppet()
     forked = child.do("result = os.fork()\nif not result: import time; time.sleep(20); os._exit(0)")
