@@ -39,7 +39,7 @@ WORKLOADS = ("real_launches 0 0 10000", "real_launches 0 1000 2000", "real_launc
 
 class Target:
     def __init__(self, library: Path) -> None:
-        command = [sys.executable, HERE / "target.py", library]
+        command = [sys.executable, str(HERE / "target.py"), str(library)]
         self._child = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

@@ -57,40 +57,54 @@ VERIFIED_ALONE __u64 fetch_size(struct arguments *arguments, struct call *call)
 	return size;
 }
 
-VERIFIED_ALONE int launch(struct context *context, struct head *head, struct call *call,
-			  struct arguments *arguments)
+VERIFIED_ALONE int fetch_shape(struct event *event, struct call *call, struct arguments *arguments)
 {
-	if (!context || !head || !call || !arguments)
+	if (!event || !call || !arguments)
 		return 0;
-	__u64 kernel = identify_kernel(context, head, fetch(arguments, call->handle.packed), call->reach);
 	__u64 dimensions = call->count.argument ? fetch(arguments, call->count.packed) : 3;
-	struct event event = {*head, {kernel}};
-	__u64 *grid = &event.values[1], *block = &event.values[4];
-	struct key key = {head->serial, kernel};
 
 	for (int i = 0; i < 3; i++) {
 		bool given = call->grid[i].argument && i < dimensions;
 
-		grid[i] = given ? fetch(arguments, call->grid[i].packed) : 1;
-		block[i] = given ? fetch(arguments, call->block[i].packed) : 1;
+		event->values[1 + i] = given ? fetch(arguments, call->grid[i].packed) : 1;
+		event->values[4 + i] = given ? fetch(arguments, call->block[i].packed) : 1;
 	}
-	add(context->counters.launches, 1);
-	struct kernel_totals *totals = bpf_map_lookup_elem(&kernels, &key);
-	if (totals) {
-		add(totals->launches, 1);
-		__builtin_memcpy(totals->grid, grid, sizeof(totals->grid));
-		__builtin_memcpy(totals->block, block, sizeof(totals->block));
-	} else {
-		add(context->counters.lost_tables, 1);
-	}
-	if (context->timed)
-		begin_origin(head, call, arguments->sp, kernel, grid[0] * grid[1] * grid[2]);
-	if (context->profiling)
-		emit(context, &event, RECORD_LAUNCH);
 	return 0;
 }
 
-/* What is left to do at the entry of a call that is no launch, once its stack is taken. */
+VERIFIED_ALONE int count_launch(struct context *context, struct event *event)
+{
+	if (!context || !event)
+		return 0;
+	struct key key = {event->head.serial, event->values[0]};
+	struct kernel_totals *totals = bpf_map_lookup_elem(&kernels, &key);
+
+	add(context->counters.launches, 1);
+	if (totals) {
+		add(totals->launches, 1);
+		__builtin_memcpy(totals->grid, &event->values[1], sizeof(totals->grid));
+		__builtin_memcpy(totals->block, &event->values[4], sizeof(totals->block));
+	} else {
+		add(context->counters.lost_tables, 1);
+	}
+	if (context->profiling)
+		emit(context, event, RECORD_LAUNCH);
+	return 0;
+}
+
+static __always_inline void launch(struct context *context, struct event *event, struct call *call,
+				   struct arguments *arguments, __u64 handle)
+{
+	__u64 *values = event->values;
+
+	values[0] = identify_kernel(context, &event->head, handle, call->reach);
+	fetch_shape(event, call, arguments);
+	count_launch(context, event);
+	if (context->timed)
+		begin_origin(&event->head, call, arguments->sp, values[0], values[1] * values[2] * values[3]);
+}
+
+/* Counts a call that may block or allocate, and notes what its return probe will need. */
 VERIFIED_ALONE int enter(struct context *context, struct head *head, struct call *call,
 			 struct arguments *arguments)
 {
@@ -107,14 +121,10 @@ VERIFIED_ALONE int enter(struct context *context, struct head *head, struct call
 		.flagged = call->kind == CALL_WAIT || fetch(arguments, call->flag.packed) & call->flag_mask,
 	};
 
-	if (call->kind == CALL_COPY)
-		count_copy(context, head, call->direction, note.bytes);
 	if (call->kind == CALL_ALLOC)
 		add(context->counters.alloc_calls, 1);
 	else if (note.flagged)
 		add(context->counters.sync_calls, 1);
-	if (context->timed && (call->kind == CALL_COPY || call->kind == CALL_COMMAND))
-		begin_origin(head, call, arguments->sp, 0, note.bytes);
 	if (call->returns && bpf_map_update_elem(&pending, &key, &note, BPF_ANY))
 		add(context->counters.lost_tables, 1);
 	return 0;
@@ -179,12 +189,22 @@ int on_call(struct pt_regs *regs)
 	}
 
 	head->subject = take_stack(context, head, regs, AT_ENTRY);
-	if (call->kind == CALL_LAUNCH)
-		launch(context, head, call, &arguments);
-	else if (call->kind == CALL_FREE)
+	switch (call->kind) {
+	case CALL_LAUNCH:
+		launch(context, &event, call, &arguments, handle);
+		return 0;
+	case CALL_FREE:
 		emit(context, &event, RECORD_FREE);
-	else
-		enter(context, head, call, &arguments);
+		return 0;
+	case CALL_COPY:
+	case CALL_COMMAND:
+		event.values[0] = fetch_size(&arguments, call);
+		if (call->kind == CALL_COPY)
+			count_copy(context, head, call->direction, event.values[0]);
+		if (context->timed)
+			begin_origin(head, call, arguments.sp, 0, event.values[0]);
+	}
+	enter(context, head, call, &arguments);
 	return 0;
 }
 
@@ -275,16 +295,15 @@ int on_timer(struct bpf_perf_event_data *timer)
 	__u32 pid = ids >> 32;
 	__u32 *slot = bpf_map_lookup_elem(&slots, &pid);
 	struct context *context = slot ? own_context(*slot, pid) : 0;
-	struct pt_regs regs;
 
 	if (!context || !context->profiling)
 		return 0;
-	bpf_probe_read_kernel(&regs, sizeof(regs), (void *)bpf_task_pt_regs(current_task()));
+	struct pt_regs *regs = (void *)bpf_task_pt_regs(current_task());
 	struct event event = {
 		{.serial = context->serial, .tid = ids, .time = bpf_ktime_get_ns()},
-		{timer->sample_period, regs.rip, context->counters.running},
+		{timer->sample_period, regs->rip, context->counters.running},
 	};
-	struct key page = {context->serial, regs.rip & ~(__u64)(PAGE - 1)};
+	struct key page = {context->serial, regs->rip & ~(__u64)(PAGE - 1)};
 
 	if (bpf_map_lookup_elem(&device_pages, &page)) {
 		emit(context, &event, RECORD_DEVICE_SAMPLE);
@@ -292,7 +311,7 @@ int on_timer(struct bpf_perf_event_data *timer)
 	}
 	struct scratch *scratch = claim_scratch();
 	if (scratch) {
-		begin_stack(scratch, context, &event.head, &regs);
+		begin_stack(scratch, context, &event.head, regs);
 		walk_stack(scratch, context->interpreters, AT_TIMER);
 		__u64 *rest = &scratch->stack.words[bounded(scratch->used, STACK_WORDS - 1)];
 		long size = bpf_get_stack(timer, rest, MAX_LINUX_FRAMES * 8, 0);

@@ -6,9 +6,10 @@
 #define MAX_EVENT_WORDS 8
 
 /* Remembers what the thread is queueing, for the commands that the driver makes meanwhile. */
-static __always_inline void begin_origin(struct head *head, struct call *call, __u64 sp,
-					 __u64 kernel, __u64 work)
+VERIFIED_ALONE int begin_origin(struct head *head, struct call *call, __u64 sp, __u64 kernel, __u64 work)
 {
+	if (!head || !call)
+		return 0;
 	struct key key = {head->serial, head->tid};
 	struct origin origin = {
 		.sp = sp,
@@ -21,6 +22,7 @@ static __always_inline void begin_origin(struct head *head, struct call *call, _
 		*old = origin;
 	else
 		bpf_map_update_elem(&origins, &key, &origin, BPF_ANY);
+	return 0;
 }
 
 static __always_inline void end_origin(struct head *head, __u64 sp)

@@ -29,7 +29,8 @@
 	})
 
 /* Functions marked so are verified once, not at each call. That makes long loops affordable on
- * kernels that have no bpf_loop. They must accept null pointers, and return a number. */
+ * kernels that have no bpf_loop. They must accept null pointers, and return a number. A chain
+ * of them may be 8 deep and use 512 bytes of stack, where Linux 6.1 rounds each frame up to 32. */
 #define VERIFIED_ALONE __attribute__((noinline))
 
 /* With return thunks, calling such a function costs as much as unwinding a frame. */
@@ -65,6 +66,7 @@ struct scratch {
 	__u32 missed;
 	struct python_layout python;
 	__u8 object[256 + 8];
+	struct event code;
 	struct {
 		struct head head;
 		__u8 bytes[PAGE + 8];

@@ -77,10 +77,8 @@ static __always_inline void anchor(struct scratch *scratch, __u64 address)
 		*word |= (distance + 1) << 32;
 }
 
-VERIFIED_ALONE int send_string(struct scratch *scratch, __u64 string)
+static __always_inline int send_string(struct scratch *scratch, __u64 string)
 {
-	if (!scratch)
-		return -1;
 	__u64 state = peek(string + STRING_STATE);
 	__u64 size = peek(string + OBJECT_LENGTH) * (state >> 2 & 7);
 	__u64 header = state >> 6 & 1 ? scratch->python.ascii_header : scratch->python.compact_header;
@@ -107,19 +105,35 @@ VERIFIED_ALONE __u64 identify_code(struct scratch *scratch, __u64 code)
 	__u64 name = field(__u64, scratch, layout->code_qualname);
 	__u64 filename = field(__u64, scratch, layout->code_filename);
 	__u64 lines = field(__u64, scratch, layout->code_lines);
-	struct event event = {
-		.head = scratch->stack.top.head,
-		.values = {id, name, filename, lines, field(__u32, scratch, layout->code_first_line)},
-	};
+	struct event *event = &scratch->code;
 
-	event.head.type = RECORD_CODE;
-	scratch->window_start = scratch->window_end = 0; /* sending goes through the window */
+	event->head = scratch->stack.top.head;
+	event->head.type = RECORD_CODE;
+	event->values[0] = id, event->values[1] = name, event->values[2] = filename, event->values[3] = lines;
+	event->values[4] = field(__u32, scratch, layout->code_first_line);
 	if (send_string(scratch, name) || send_string(scratch, filename) ||
 	    send_memory(scratch, lines, lines + layout->bytes_header + peek(lines + OBJECT_LENGTH)) ||
-	    bpf_ringbuf_output(&ring, &event, sizeof(event), BPF_RB_NO_WAKEUP))
+	    bpf_ringbuf_output(&ring, event, sizeof(*event), BPF_RB_NO_WAKEUP))
 		return 0;
 	bpf_map_update_elem(&codes, &key, &id, BPF_ANY);
 	return id;
+}
+
+VERIFIED_ALONE int identify_frames(struct scratch *scratch, __u32 first)
+{
+	for (__u32 i = 0; i < STEPS_PER_CALL; i++) {
+		if (!scratch || first + i >= scratch->stack.top.python_frames)
+			return false;
+		__u64 *words = &scratch->stack.words[bounded(2 * (first + i), STACK_WORDS - 1)];
+		__u64 code = words[0];
+		struct cached_code *cached = &scratch->codes[bounded(mix(0, code), CACHED_CODES - 1)];
+
+		if (cached->address != code || cached->generation != scratch->code_generation || !cached->id)
+			*cached = (struct cached_code){code, scratch->code_generation, identify_code(scratch, code)};
+		words[0] = cached->id;
+		scratch->hash = mix(scratch->hash, words[0] + (__u32)words[1]);
+	}
+	return true;
 }
 
 /* Brings a frame into the window. From 3.11 on its callers' frames lie just below it. */
@@ -164,14 +178,9 @@ static __always_inline bool python_step(struct scratch *scratch)
 	if (layout->code_bytecode)
 		instruction -= code + layout->code_bytecode;
 
-	struct cached_code *cached = &scratch->codes[bounded(mix(0, code), CACHED_CODES - 1)];
-	if (cached->address != code || cached->generation != scratch->code_generation || !cached->id)
-		*cached = (struct cached_code){code, scratch->code_generation, identify_code(scratch, code)};
-
 	__u64 *words = &scratch->stack.words[bounded(scratch->used, STACK_WORDS - 1)];
-	words[0] = cached->id;
+	words[0] = code; /* until identify_frames puts its id here */
 	words[1] = (__u32)instruction;
-	scratch->hash = mix(scratch->hash, words[0] + words[1]);
 	scratch->used += 2;
 	scratch->stack.top.python_frames++;
 
@@ -201,5 +210,8 @@ VERIFIED_ALONE int walk_python(struct scratch *scratch, __u64 interpreters)
 			break;
 	if (scratch->frame)
 		scratch->stack.top.flags |= STACK_PYTHON_CUT;
+	for (__u32 first = 0; first < MAX_PYTHON_FRAMES; first += STEPS_PER_CALL)
+		if (!identify_frames(scratch, first))
+			break;
 	return 0;
 }

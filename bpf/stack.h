@@ -136,17 +136,11 @@ static __always_inline void begin_stack(struct scratch *scratch, struct context 
 	scratch->used = scratch->missed = 0;
 }
 
-VERIFIED_ALONE int walk_stack(struct scratch *scratch, __u64 interpreters, int vantage)
+VERIFIED_ALONE int walk_native(struct scratch *scratch, int vantage)
 {
 	if (!scratch)
 		return 0;
 	__u64 *registers = scratch->stack.top.registers;
-
-	/* The probed function is named by its call, so the walk starts in its caller. */
-	scratch->sp = registers[DWARF_SP] += vantage == AT_ENTRY ? 8 : 0;
-	scratch->bp = registers[DWARF_BP];
-	if (interpreters)
-		walk_python(scratch, interpreters);
 
 	note_hijacks(scratch);
 	scratch->window_start = 1; /* no page */
@@ -159,6 +153,18 @@ VERIFIED_ALONE int walk_stack(struct scratch *scratch, __u64 interpreters, int v
 		if (!native_steps(scratch))
 			break;
 	return 0;
+}
+
+static __always_inline void walk_stack(struct scratch *scratch, __u64 interpreters, enum vantage vantage)
+{
+	__u64 *registers = scratch->stack.top.registers;
+
+	/* The probed function is named by its call, so the walk starts in its caller. */
+	scratch->sp = registers[DWARF_SP] += vantage == AT_ENTRY ? 8 : 0;
+	scratch->bp = registers[DWARF_BP];
+	if (interpreters)
+		walk_python(scratch, interpreters);
+	walk_native(scratch, vantage);
 }
 
 /* Returns the id of the stack that was walked, having sent it if it is new, or 0. */

@@ -45,7 +45,7 @@ def _library() -> ctypes.CDLL:
         ("bpf_map_delete_elem", c_int, c_int, c_char_p),
         ("bpf_map_lookup_batch", c_int, c_int, *[c_void_p] * 6),
     ):
-        function = getattr(library, name)
+        function = getattr(library, str(name))
         function.restype, function.argtypes = result, arguments
     if not os.environ.get("GPUFS_DEBUG"):
         library.libbpf_set_print(None)
