@@ -27,6 +27,7 @@ enum call_kind {
 	CALL_COMMAND_STARTED,
 	CALL_COMMAND_ENDED,
 	CALL_OPEN,
+	CALL_QUEUE_FREES,
 };
 
 enum direction { TO_DEVICE, TO_HOST, ON_DEVICE, UNKNOWN_DIRECTION, DIRECTIONS };
@@ -77,6 +78,7 @@ struct counters {
 	__u64 busy_ns;
 	__u64 busy_since;
 	__u64 running;
+	__u64 strangers; /* commands that started with no record of the call that queued them */
 	__u64 sync_calls;
 	__u64 sync_wait_ns;
 	__u64 alloc_calls;

@@ -196,6 +196,10 @@ int on_call(struct pt_regs *regs)
 	case CALL_FREE:
 		emit(context, &event, RECORD_FREE);
 		return 0;
+	case CALL_QUEUE_FREES:
+		release_array(context, &event, handle, fetch_size(&arguments, call));
+		begin_origin(head, call, arguments.sp, 0, 0);
+		return 0;
 	case CALL_COPY:
 	case CALL_COMMAND:
 		event.values[0] = fetch_size(&arguments, call);

@@ -42,14 +42,15 @@ VERIFIED_ALONE int command_made(struct head *head, __u64 address, __u64 sp)
 		return 0;
 	struct key key = {head->serial, head->tid};
 	struct origin *origin = bpf_map_lookup_elem(&origins, &key);
-	struct command command = {};
 
-	if (origin && sp < origin->sp &&
-	    (!origin->return_address || peek(origin->sp) == origin->return_address))
-		command = origin->command;
-	command.queued = head->time;
 	key.value = address;
-	bpf_map_update_elem(&queued, &key, &command, BPF_ANY);
+	if (!origin || sp >= origin->sp ||
+	    (origin->return_address && peek(origin->sp) != origin->return_address)) {
+		bpf_map_delete_elem(&queued, &key);
+		return 0;
+	}
+	origin->command.queued = head->time;
+	bpf_map_update_elem(&queued, &key, &origin->command, BPF_ANY);
 	return 0;
 }
 
@@ -77,6 +78,8 @@ VERIFIED_ALONE int command_started(struct context *context, struct head *head, _
 	key.value = event;
 	if (bpf_map_lookup_elem(&running, &key))
 		return 0;
+	if (!command.queued)
+		add(context->counters.strangers, 1);
 	if (bpf_map_update_elem(&running, &key, &command, BPF_NOEXIST))
 		add(context->counters.lost_tables, 1);
 	else if (add(context->counters.running, 1) == 0)

@@ -78,3 +78,25 @@ VERIFIED_ALONE __u64 release(struct context *context, __u64 handle)
 	add(context->counters.free_calls, 1);
 	return bytes;
 }
+
+#define MAX_QUEUED_FREES 2048
+
+VERIFIED_ALONE int release_one(struct context *context, struct event *event, __u64 place)
+{
+	if (!context || !event)
+		return 0;
+	event->values[1] = peek(place);
+	event->values[0] = release(context, event->values[1]);
+	if (event->values[0] && context->profiling)
+		emit(context, event, RECORD_FREE);
+	return 0;
+}
+
+VERIFIED_ALONE int release_array(struct context *context, struct event *event, __u64 array, __u64 count)
+{
+	if (context && count > MAX_QUEUED_FREES)
+		add(context->counters.lost_allocations, count - MAX_QUEUED_FREES);
+	for (__u64 i = 0; array && i < MAX_QUEUED_FREES && i < bounded(count, 0xffffffff); i++)
+		release_one(context, event, array + i * 8);
+	return 0;
+}

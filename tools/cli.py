@@ -70,6 +70,9 @@ def _silence_output() -> None:
 
 
 def run(command: Callable[[], int]) -> NoReturn:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, as by `>&-`
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     try:
         status = command()
     except GpufsError as error:

@@ -27,7 +27,10 @@ class _Recorder:
         except OSError as error:
             self._error = error
 
-    def finish(self) -> GpufsError | None:
+    def finish(self, *, is_empty: bool) -> GpufsError | None:
+        if is_empty and self._output.replaces:
+            say(f"no program used an accelerator, so {self._output.path} is left as it was")
+            return None
         try:
             if self._error:
                 raise self._error
@@ -62,7 +65,7 @@ def _gprofile() -> int:
         if arguments.output is not None:
             recorder = _Recorder(cleanup.enter_context(closing(Output(arguments.output))))
         profile = chosen.profile(recorder.write if recorder else None)
-        failure = recorder.finish() if recorder else None
+        failure = recorder.finish(is_empty=not profile.processes) if recorder else None
         write_out(report_lines(profile, arguments.top))
         if failure:
             raise failure

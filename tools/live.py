@@ -101,7 +101,7 @@ def capture(
                 " Run `gpufs mount` again."
             )
     notes += [
-        f"PID {pid} exited during the profile, and what was sampled is kept."
+        f"PID {pid} exited during the profile, or ran another program, and what was sampled is kept."
         " Use `-- COMMAND` to see a whole run."
         for pid in builder.exited
         if pid in arguments.pids

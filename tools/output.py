@@ -45,6 +45,10 @@ class Output:
         os.fchmod(fd, stat.S_IMODE(old.st_mode))
         return fd
 
+    @property
+    def replaces(self) -> bool:
+        return self.draft not in (None, self._target)
+
     def failure(self, error: OSError) -> GpufsError:
         return GpufsError(
             f"cannot write {self.path}: {error.strerror}",

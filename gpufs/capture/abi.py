@@ -29,6 +29,7 @@ class CallKind(IntEnum):
     COMMAND_STARTED = auto()
     COMMAND_ENDED = auto()
     OPEN = auto()
+    QUEUE_FREES = auto()
 
 
 class Anchoring(IntEnum):
@@ -99,8 +100,8 @@ class Counters(Structure):
     _fields_ = [
         *_fields(
             c_uint64,
-            """opened_first launches device_ns busy_ns busy_since running sync_calls sync_wait_ns
-            alloc_calls alloc_bytes free_calls live_bytes unsized_allocations copy_calls
+            """opened_first launches device_ns busy_ns busy_since running strangers sync_calls
+            sync_wait_ns alloc_calls alloc_bytes free_calls live_bytes unsized_allocations copy_calls
             unsized_copies""",
         ),
         ("copy_bytes", c_uint64 * 4),

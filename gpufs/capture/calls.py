@@ -58,6 +58,8 @@ def encode(call: table.Call) -> abi.Call:
             entry = _entry(CallKind.RETAIN, call.handle)
         case table.Free():
             entry = _entry(CallKind.FREE, call.handle)
+        case table.QueueFrees():
+            entry = _entry(CallKind.QUEUE_FREES, call.handles, (call.count,))
         case table.NameKernel():
             entry = _entry(CallKind.NAME_KERNEL, call.text, returns=True)
         case table.CloneKernel():

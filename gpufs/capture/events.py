@@ -9,7 +9,7 @@ from gpufs.capture.calls import NUMBERED
 from gpufs.capture.kernels import Kernel, KernelNames
 from gpufs.capture.program import Program
 from gpufs.capture.stacks import Stack, Stacks
-from gpufs.runtimes.table import Command, Copy, Direction
+from gpufs.runtimes.table import Command, Copy, Direction, QueueFrees
 from gpufs.symbols.modules import Module, locate
 from gpufs.symbols.space import Image
 
@@ -88,7 +88,7 @@ class Events:
             *common,
             duration,
             kernel=kernel.id if kernel else 0,
-            command=entry.label if isinstance(entry, Copy | Command) else "",
+            command=entry.label if isinstance(entry, Copy | Command | QueueFrees) else "",
             work=_known(work) or None,
             queued=queued or None,
         )
@@ -103,6 +103,7 @@ class Events:
         module = self._program.loaded.modules.get(image)
         if module:
             self._device_threads.add(tid)
+            module.samples += 1
         elif not running or tid not in self._device_threads:
             return None
         if (image, address) not in self._located:

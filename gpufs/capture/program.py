@@ -82,7 +82,9 @@ def _recognise(images: tuple[Image, ...], known: dict[Image, Module]) -> Loaded:
                 if image in known:
                     modules[image] = known[image]
                 elif any(map(driver.kernel_symbol.fullmatch, image.exports)) and image.elf:
-                    modules[image] = Module(image, image.elf, driver.kernel_symbol)
+                    modules[image] = Module(
+                        image, image.elf, driver.kernel_symbol, driver.block_in_path
+                    )
     return Loaded(images, tuple(apis), tuple(drivers), tuple(cpu_drivers), timed, calls, modules)
 
 

@@ -57,6 +57,8 @@ class Target:
         self.listeners: dict[Listener, int] = {}  # with the rate that each asks for
         self.problems: dict[str, str] = {}  # what cannot be measured, and why
         self.failed_records = 0
+        self.is_new = False  # it was found as it loaded its API, not some time after
+        self.before_driver = False  # its probes were in before it had a driver
         self._final_counters: abi.Counters | None = None
         self._applied = Loaded()
         self._links: dict[Image, list[int]] = {}
@@ -75,6 +77,14 @@ class Target:
     def counters(self) -> abi.Counters:
         live = abi.Counters.from_buffer_copy(self._shared.counters)
         return self._final_counters or live
+
+    @property
+    def from_start(self) -> bool:
+        """Whether it was probed before it could have allocated or queued anything.
+
+        A driver is often mapped within a millisecond of its API, but takes far longer to start.
+        """
+        return self.before_driver or (self.is_new and bool(self.counters.opened_first))
 
     def kernel_totals(self) -> list[tuple[Kernel, abi.KernelTotals]]:
         totals = self._table("kernels").read(abi.KernelTotals)

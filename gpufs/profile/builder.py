@@ -11,14 +11,14 @@ import msgspec
 from gpufs import records
 from gpufs.errors import GpufsError
 from gpufs.profile.device_time import Sample, Span, apportion, join
-from gpufs.profile.model import BOUNDARY, Profile
+from gpufs.profile.model import BOUNDARY, LAUNCHED_BEFORE, Profile
 from gpufs.records import Frame, Frames
 
 # Stand in for the id of a stack that the stream could not give.
 _LOST, _LAUNCHED_BEFORE, _BEGAN_BEFORE, _UNKNOWN_ORIGIN = 0, -1, -2, -3
 _STAND_INS = {
     _LOST: "[stack lost]",
-    _LAUNCHED_BEFORE: "[launched before attach]",
+    _LAUNCHED_BEFORE: LAUNCHED_BEFORE.name,
     _BEGAN_BEFORE: "[began before attach]",
     _UNKNOWN_ORIGIN: "[unknown origin]",
 }
@@ -50,6 +50,10 @@ _decode = msgspec.json.Decoder(
 
 class _Typed(msgspec.Struct):
     type: str
+
+
+class _Versioned(msgspec.Struct):
+    version: int
 
 
 def _is_of_no_use(line: bytes, error: Exception) -> bool:
@@ -135,18 +139,20 @@ class Builder:
     def _begin(self, line: bytes) -> None:
         if not line.strip():
             return
+        if records.FORMAT.encode() not in line:
+            raise self.not_a_recording()
         try:
-            fields = msgspec.json.decode(line, type=dict[str, object])
-            if fields.get("format") != records.FORMAT:
-                raise self.not_a_recording()
-            if fields.get("version") != records.VERSION:
+            if (version := msgspec.json.decode(line, type=_Versioned).version) != records.VERSION:
                 raise GpufsError(
-                    f"{self._name} has format version {fields.get('version')}, which this gpufs does not know",
+                    f"{self._name} has format version {version}, which this gpufs does not know",
                     "Upgrade gpufs.",
                 )
-            self._header = msgspec.convert(fields, records.Header)
-        except (ValueError, RecursionError, msgspec.MsgspecError):
-            raise self.not_a_recording() from None
+            self._header = msgspec.json.decode(line, type=records.Header)
+        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+            raise GpufsError(
+                f"the header line of {self._name} is damaged ({error})",
+                "Use the file as gpufs wrote it, with one JSON object a line.",
+            ) from None
         self._latest = self._header.time
 
     def _take(self, record: records.Record, start: int) -> None:
@@ -195,7 +201,11 @@ class Builder:
                 process.amounts["launches", stack, event.kernel] += 1
             case records.Run():
                 if not stack:
-                    before = event.queued is None or event.queued <= process.since
+                    before = (
+                        not process.context.from_start
+                        if event.queued is None
+                        else event.queued <= process.since
+                    )
                     stack = _LAUNCHED_BEFORE if before else _UNKNOWN_ORIGIN
                 what = event.kernel or -self._commands.setdefault(
                     event.command, len(self._commands)

@@ -8,6 +8,9 @@ from gpufs import text
 from gpufs.records import Context, Frame, Frames
 
 BOUNDARY = Frame("boundary", "-")
+LAUNCHED_BEFORE = Frame("note", "[launched before attach]")
+# With this much device time from before the attach, the host may well have been waiting for it.
+_NOTABLE_BACKLOG = 0.05
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,12 @@ class Profile:
             found.append(
                 f"{share:.1f}% of device time is estimated: launches overlapped, or were not timed"
             )
+        if weight == "wait":
+            early = sum(
+                n for stack, n in self.weights["device"].items() if LAUNCHED_BEFORE in stack
+            )
+            if early > _NOTABLE_BACKLOG * self.total("device"):
+                found.append("a wait that began before the attach may be missing")
         if unsized := self.unsized[weight].total():
             found.append(f"{text.counted(unsized, 'call')} of unknown size had no weight")
         return found

@@ -9,6 +9,7 @@ POCL = CpuDriver(
     marker="pocl_update_event_running",
     kernel_prefix="_pocl_kernel_",
     kernel_symbol=re.compile(r"_pocl_kernel_(.+?)(?:_workgroup(?:_fast)?)?", re.DOTALL),
+    block_in_path=re.compile(r"/(\d+)-(\d+)-(\d+)[^/]*/[^/]+$"),
     hooks=(
         # PoCL exports nothing that sees a new event, and programs need not ask for it. But the
         # calling thread initialises the event's lock, which is among its first fields.

@@ -105,6 +105,15 @@ class Free(Call):
 
 
 @dataclass(frozen=True)
+class QueueFrees(Call):
+    """Queues a command that frees an array of handles."""
+
+    handles: Arg
+    count: Arg
+    label: str = "[free]"
+
+
+@dataclass(frozen=True)
 class NameKernel(Call):
     """Returns the handle of the kernel that `text` names."""
 
@@ -150,6 +159,7 @@ class CpuDriver:
     marker: str  # an export that only this driver has
     kernel_prefix: str  # what the exports of its code objects start with
     kernel_symbol: re.Pattern[str]  # a kernel's own functions, with the name as group 1
+    block_in_path: re.Pattern[str]  # the block size that a code object was specialised for
     hooks: tuple[Call, ...]  # where it makes, starts and ends commands
 
 

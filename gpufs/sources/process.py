@@ -14,6 +14,7 @@ from gpufs.text import decode
 
 _RESOLVE_NO_MAGICLINKS = 0x02
 _RESOLVE_IN_ROOT = 0x10
+_EXITING = 0x04
 _DELETED = " (deleted)"
 
 
@@ -97,6 +98,19 @@ class Process:
 
     def parent(self) -> int:
         return int(self._stat_fields()[1])
+
+    def cpu_ns(self) -> int:
+        return sum(map(int, self._stat_fields()[11:13])) * 10**9 // os.sysconf("SC_CLK_TCK")
+
+    def has_lost_main_thread(self) -> bool:
+        """Whether other threads run on after it. /proc then shows the process as dead."""
+        try:
+            if self.state() != "Z":
+                return False
+            others = (Process(tid) for tid in self.threads() - {self.pid})
+            return any(not int(each._stat_fields()[6]) & _EXITING for each in others)
+        except OSError:
+            return False
 
     def name(self) -> str:
         return decode(self.read("comm").removesuffix(b"\n"))

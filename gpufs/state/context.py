@@ -10,10 +10,11 @@ from gpufs.capture.target import Listener, Target
 from gpufs.runtimes.table import Alloc
 from gpufs.state.tally import KernelFigures, Tally
 from gpufs.symbols.cpython.interpreter import UnsupportedPythonError, find_interpreter
-from gpufs.symbols.modules import Module
+from gpufs.symbols.modules import Module, likeliest
 
-# Two kernels that take turns to lead must not change `binary` under a reader.
+# Kernels, or builds of one, that take turns must not change `binary` between a stat and an open.
 _LEAD_TO_TAKE_OVER = 1.05
+_STEADY_SECONDS = 0.5
 
 _serials = itertools.count(1)
 
@@ -40,11 +41,10 @@ class Context:
         self.ended = False
         self.held = False  # it waited for its probes
         self._is_new = is_new
-        self._probed_before_driver = False
         self._engine: Engine | None = None
         self._refusal: str | None = None
         self._loader_links: list[int] | None = None
-        self._busiest: str | None = None
+        self._busiest: tuple[str, Module | None, float] = "", None, 0
 
     @property
     def listed(self) -> bool:
@@ -68,13 +68,8 @@ class Context:
 
     @property
     def from_start(self) -> bool:
-        """Whether it was probed before it could have allocated anything.
-
-        A driver is often mapped within a millisecond of its API, but takes far longer to start.
-        """
         target = self.target
-        opened_first = bool(target and target.counters.opened_first)
-        return self._probed_before_driver or (self._is_new and opened_first)
+        return bool(target and target.from_start)
 
     @property
     def all_allocations_seen(self) -> bool:
@@ -106,24 +101,31 @@ class Context:
             found.setdefault(name, KernelFigures())
         return dict(sorted(found.items(), key=lambda k: (-k[1].device_ns, -k[1].launches, k[0])))
 
-    def modules_by_kernel(self) -> dict[str, Module]:
-        modules = self.program.loaded.modules.values()
-        return {name: module for module in modules for name in module.kernels}
+    def modules_by_kernel(self) -> dict[str, list[Module]]:
+        """A driver may build a kernel once for each block size."""
+        found: dict[str, list[Module]] = {}
+        for module in self.program.loaded.modules.values():
+            for name in module.kernels:
+                found.setdefault(name, []).append(module)
+        return found
 
     def busiest_module(self) -> Module | None:
-        modules = self.modules_by_kernel()
+        modules, kernels, now = self.modules_by_kernel(), self.kernels(), time.monotonic()
         work = {
             name: figures.device_ns if self.timed else figures.launches
-            for name, figures in self.kernels().items()
+            for name, figures in kernels.items()
             if name in modules
         }
         if not work:
             return None
-        chosen = next(iter(work))
-        if self._busiest in work and work[chosen] <= work[self._busiest] * _LEAD_TO_TAKE_OVER:
-            chosen = self._busiest
-        self._busiest = chosen
-        return modules[chosen]
+        name, (last_name, last_module, asked_at) = next(iter(work)), self._busiest
+        if last_name in work and work[name] <= work[last_name] * _LEAD_TO_TAKE_OVER:
+            name = last_name
+        module = likeliest(modules[name], kernels[name].block)[0]
+        if last_module and last_module in modules[name] and now - asked_at < _STEADY_SECONDS:
+            module = last_module
+        self._busiest = name, module, now
+        return module
 
     def allocations(self) -> list[Allocation]:
         target = self.target
@@ -139,7 +141,8 @@ class Context:
                 self._refusal = f"cannot probe it: {error.strerror}"
                 return
             # Asked only now that the probes are in: with no driver it has allocated nothing.
-            self._probed_before_driver = not self.program.refresh().drivers
+            target.before_driver = not self.program.refresh().drivers
+            target.is_new = self._is_new
             self.target, self._refusal = target, None
             self.tally.begin(target)
         if self.target:

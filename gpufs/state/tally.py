@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter, deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpufs.capture import abi
@@ -9,6 +10,7 @@ from gpufs.capture.target import Target
 
 _UTILISATION_WINDOW_NS = 1_000_000_000
 _SHORTEST_WINDOW_NS = 100_000_000
+_IDLE_CPU_SHARE = 0.05
 _CALL_COUNTERS = (
     *("launches", "sync_calls", "sync_wait_ns", "alloc_calls", "alloc_bytes"),
     *("free_calls", "copy_calls", "unsized_copies"),
@@ -20,6 +22,7 @@ LOSSES = {
     "lost_stacks": "stacks (the events were kept)",
     "lost_allocations": "allocations (too many are live to list)",
     "lost_tables": "table entries (too many kernels or calls at once)",
+    "lost_origins": "origins of commands (queued too deep, or by a call that is not probed)",
     "lost_records": "records (they could not be decoded)",
 }
 
@@ -49,6 +52,7 @@ def read_counters(target: Target) -> Counter[str]:
         counts[f"copy_{name}_bytes"] = count
     counts["device_time_ns"] = raw.device_ns
     counts["lost_records"] = target.failed_records
+    counts["lost_origins"] = raw.strangers if target.from_start else 0
     return counts
 
 
@@ -74,6 +78,8 @@ class Tally:
         self._now: tuple[Counter[str], Target | None, int] = Counter(), None, 0
         self._past_kernels: dict[str, KernelFigures] = {}
         self._busy: deque[tuple[int, int]] = deque(maxlen=8)
+        self._cpu: deque[tuple[int, int]] = deque(maxlen=3)
+        self._settled = False  # nothing from before the probes can still be running unseen
 
     def begin(self, target: Target) -> None:
         self._now = self._now[0], target, time.monotonic_ns()
@@ -85,6 +91,8 @@ class Tally:
         self._past_kernels = self.kernels()
         self._now = self.counters(), None, 0
         self._busy.clear()
+        self._cpu.clear()
+        self._settled = False
 
     def counters(self) -> Counter[str]:
         past, target, since = self._now
@@ -107,11 +115,24 @@ class Tally:
         if target := self._now[1]:
             now = time.monotonic_ns()
             self._busy.append((now, _busy_ns(target.counters, now)))
+            self._settled = self._settled or self._is_settled(target, now)
+
+    def _is_settled(self, target: Target, now: int) -> bool:
+        """A CPU device that is running something uses the process's CPU time."""
+        raw = target.counters
+        if target.from_start or raw.running or raw.device_ns:
+            return True
+        with suppress(OSError):
+            self._cpu.append((now, target.program.process.cpu_ns()))
+        if len(self._cpu) != self._cpu.maxlen:
+            return False
+        (then, before), (now, after) = self._cpu[0], self._cpu[-1]
+        return after - before < _IDLE_CPU_SHARE * (now - then)
 
     def utilisation(self) -> int | None:
         """The percentage of about the last second for which a command was running."""
         target, notes, now = self._now[1], tuple(self._busy), time.monotonic_ns()
-        if not target or not notes:
+        if not target or not notes or not self._settled:
             return None
         old_enough = [note for note in notes if now - note[0] >= _UTILISATION_WINDOW_NS]
         then, before = old_enough[-1] if old_enough else notes[0]

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from gpufs.records import Frame, Frames
@@ -37,10 +38,15 @@ def locate(image: Image, address: int, module: "Module | None") -> Frames:
 class Module:
     """A shared object that a CPU driver compiled and loaded. It stays readable once unloaded."""
 
-    def __init__(self, image: Image, elf: Elf, kernel_symbol: re.Pattern[str]) -> None:
+    def __init__(
+        self, image: Image, elf: Elf, kernel_symbol: re.Pattern[str], block_in_path: re.Pattern[str]
+    ) -> None:
         self.image = image
         self.elf = elf
         self.name = file_name(image.name, elf.build_id or f"{image.mapping.inode:08x}"[-8:])
+        block = block_in_path.search(image.mapping.path)
+        self.block = tuple(map(int, block.groups())) if block else None
+        self.samples = 0
         matches = filter(None, map(kernel_symbol.fullmatch, image.exports))
         self.symbols = {match[0]: match[1] for match in matches}
         self.kernels = frozenset(self.symbols.values())
@@ -62,3 +68,10 @@ class Module:
                 if (found := self.elf.source_line(address)) and found[1]:
                     return found[0]
         return ""
+
+
+def likeliest(variants: Sequence[Module], block: tuple[int, ...] | None) -> list[Module]:
+    """Of the code objects that hold kernels of one name, those that may be the one in use."""
+    most = max((module.samples for module in variants), default=0)
+    sampled = [module for module in variants if module.samples == most]
+    return [module for module in sampled if block and module.block == block] or sampled

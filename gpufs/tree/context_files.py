@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from gpufs.sources.cgroups import Placement, placement
 from gpufs.state.context import Context
 from gpufs.state.tally import LOSSES
+from gpufs.symbols.modules import Module, likeliest
 from gpufs.text import decode
 from gpufs.tree.formats import Value, keyed, table
 
@@ -99,6 +100,10 @@ def _dimensions(sizes: Sequence[int] | None) -> str | None:
     return "x".join(map(str, sizes)) if sizes else None
 
 
+def _only(modules: Sequence[Module]) -> str | None:
+    return modules[0].name if len(modules) == 1 else None
+
+
 def kernels(context: Context) -> bytes:
     modules = context.modules_by_kernel()
     return table(
@@ -109,7 +114,7 @@ def kernels(context: Context) -> bytes:
                 figures.device_ns if context.timed else None,
                 _dimensions(figures.grid),
                 _dimensions(figures.block),
-                modules[name].name if name in modules else None,
+                _only(likeliest(modules.get(name, ()), figures.block)),
                 name,
             )
             for name, figures in context.kernels().items()

@@ -25,6 +25,8 @@ from gpufs.tree.selection import Selection
 HEARTBEAT = 0.25
 _NAP = 0.02
 _MAX_MODULE_BYTES = 16 << 20
+_NO_MAIN_THREAD = "its main thread has exited, and what the others do from now on is not seen"
+_OUTLIVES = "it outlives the command, and what it does from now on is not seen"
 _SLOW_READER = "events (the reader was too slow)"
 
 
@@ -78,6 +80,8 @@ class Samples(Handle):
     def left(self, context: Context) -> None:
         with self._members_lock:
             self._report(context, self._members.pop(context), is_last=True)
+        if context.ended and context.process.has_lost_main_thread():
+            self._out.put(records.Note(context.pid, _NO_MAIN_THREAD))
         if context.ended:
             self._out.put(records.Exit(time.monotonic_ns(), context.pid))
         elif context.paused:
@@ -204,6 +208,8 @@ class Samples(Handle):
                 self._machine.unsubscribe(self)
                 now = time.monotonic_ns()
                 self._send_extras()
+                for pid in self._selection.survivors():
+                    self._out.put(records.Note(pid, _OUTLIVES))
                 self._out.put(records.End(now))
             self._ended.set()
 

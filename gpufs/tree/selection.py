@@ -61,6 +61,12 @@ class Selection:
             if not _is_alive(process) and self._followed.get(pid) is process:
                 del self._followed[pid]
 
+    def survivors(self) -> list[int]:
+        """The descendants that are running though their ancestor is not."""
+        if not self._ancestor or _is_alive(self._ancestor):
+            return []
+        return [pid for pid, process in self._followed.copy().items() if _is_alive(process)]
+
     def _descends(self, process: Process) -> bool:
         with suppress(OSError):
             for _ in range(_MAX_ANCESTORS):

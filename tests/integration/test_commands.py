@@ -139,3 +139,15 @@ def test_a_signal_to_the_tool_ends_the_command_and_keeps_the_result(privileged, 
         tool.send_signal(signal.SIGTERM)
         assert tool.wait(30) == 143
     assert parse_folded((tmp_path / "x.folded").read_text()).total() == 9
+
+
+def test_what_is_left_unseen_is_said(privileged):
+    done = run("gprofile", "--", "sh", "-c", "sleep 2 >/dev/null 2>&1 & sleep 0.5")
+    assert "it outlives the command" in done.stderr
+    script = (
+        "import rawcl, ctypes, threading, time, os; rawcl.Device()\n"
+        "threading.Thread(target=lambda: (time.sleep(1.5), os._exit(0))).start()\n"
+        "ctypes.CDLL(None).pthread_exit(None)"
+    )
+    done = run("gprofile", "--", sys.executable, "-c", script, cwd=PROGRAMS)
+    assert "its main thread has exited" in done.stderr

@@ -123,3 +123,28 @@ def test_instructions_are_those_that_objdump_shows(tree, busy):
 def test_a_kernel_built_with_debug_information_shows_its_source(busy):
     stacks = folded("-p", busy(device="Device(b'-g')").pid, "-d", 1)
     assert amount(stacks, ".cl_[G];alpha_[G]") == stacks.total()
+
+
+@pytest.mark.parametrize("depth", [200, 140_000])
+def test_a_queue_keeps_its_origins_or_counts_their_loss(puppet, record, depth):
+    """The commands wait behind a user event while the program initialises many locks."""
+    child = puppet()
+    child.do(
+        "d.launch(); d.finish(); cl.clCreateUserEvent.restype = c_void_p\n"
+        "gate = c_void_p(cl.clCreateUserEvent(d.context, None)); locks = ctypes.create_string_buffer(1 << 24)\n"
+        "initialise = ctypes.CDLL(None).pthread_mutex_init"
+    )
+    with record(child, "hz=0") as recording:
+        child.do(
+            "check(cl.clEnqueueMarkerWithWaitList(d.queue, 1, byref(gate), None))\n"
+            f"for _ in range({depth}): d.launch()\n"
+            "for at in range(0, 1 << 24, 64): initialise(byref(locks, at), None)\n"
+            "check(cl.clSetUserEventStatus(gate, 0)); d.finish()"
+        )
+    orphans = sum(not each["stack"] for each in recording.records("run"))
+    assert orphans == sum(each["count"] for each in recording.records("lost"))
+    assert (
+        (orphans > 0)
+        == (depth > 131_072)
+        == (amount(recording.folded("device"), "[unknown origin]") > 0)
+    )

@@ -5,7 +5,7 @@ import select
 import signal
 import subprocess
 import sys
-import time
+import zlib
 
 import pytest
 from harness import ALICE, BIN, amount, as_user, eventually, fails, keyed, parse_folded, run
@@ -90,29 +90,20 @@ def test_a_user_with_no_privilege_is_told_so(privileged, shared_bin):
     )
 
 
-def test_killing_the_daemon_harms_nothing(mount, puppet):
+def test_killing_the_daemon_harms_nothing(mount, puppet, tmp_path):
     tree, child = mount(), puppet()
     child.do("d.launch(); d.finish()")
     first_bytes = "result = ctypes.string_at(ctypes.cast(cl.clFinish, c_void_p), 16).hex()"
     probed = child.do(first_bytes)
-    argv = [
-        BIN / "gflame",
-        "--root",
-        tree,
-        "-p",
-        str(child.pid),
-        "-w",
-        "launches",
-        "--format",
-        "folded",
-    ]
+    path = tmp_path / "run.gpuprof"
+    argv = [BIN / "gprofile", "--root", tree, "-p", str(child.pid), "-o", path]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as tool:
-        eventually(lambda: keyed(tree / f"{child.pid}/status")["profiles"] == "1")
+        eventually(lambda: keyed(tree / f"{child.pid}/status")["profiles"] == "1", 60)
         child.do("d.launch(); d.launch(); d.finish()")
-        time.sleep(1)
+        eventually(lambda: b'"wait"' in zlib.decompressobj(31).decompress(path.read_bytes()), 60)
         os.kill(int(keyed(tree / "daemon")["pid"]), signal.SIGKILL)
-        output, messages = tool.communicate(timeout=30)
-    assert amount(parse_folded(output), "alpha_[G]") == 2
+        report, messages = tool.communicate(timeout=30)
+    assert "2 launches" in report
     assert "the daemon stopped answering" in messages
     eventually(lambda: child.do(first_bytes) != probed)
     child.do("d.launch(); d.finish()")

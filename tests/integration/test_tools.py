@@ -75,6 +75,8 @@ def test_a_failed_run_leaves_an_existing_output_alone(puppet, tmp_path):
     fails("gprofile", "-p", 4194303, "-o", old, saying="no process")
     fails("gflame", "-p", puppet().pid, "-d", 0.2, "-o", old, saying="nothing to draw")
     fails("gprofile", "-p", 4194303, "-o", tmp_path / "new", saying="no process")
+    for tool in ("gflame", "gprofile"):
+        run(tool, "-o", old, "--", "false", status=1)
     assert old.read_text() == "precious"
     assert os.listdir(tmp_path) == ["old.svg"]
 

@@ -247,3 +247,45 @@ def test_a_program_in_its_own_namespaces_is_profiled(tree, puppet, tmp_path):
     (row,) = table(tree / "contexts")
     done = run("gflame", "--root", tree, "-p", row["pid"], "-d", 1, "--format", "folded")
     assert "py::Device.launch:rawcl.py" in done.stdout
+
+
+def test_queued_frees_give_memory_back(tree, puppet):
+    child = puppet()
+    child.do("svm = [cl.clSVMAlloc(d.context, c_size_t(1), c_size_t(1000), 0) for _ in range(3)]")
+    starts = {
+        int(row["start"], 16) for row in table(tree / f"{child.pid}/maps") if row["kind"] == "svm"
+    }
+    assert starts == set(child.do("result = svm"))
+    child.do(
+        "check(cl.clEnqueueSVMFree(d.queue, 2, (c_void_p * 3)(*svm), None, None, 0, None, None)); d.finish()"
+    )
+    stats = keyed(tree / f"{child.pid}/stats")
+    assert (stats["memory_bytes"], stats["free_calls"], stats["lost_events"]) == (
+        str(65536 + 1000),
+        "2",
+        "0",
+    )
+
+
+@pytest.mark.parametrize("blocks", [(32, 64, 64), (64, 32, 64)])
+def test_binary_is_the_build_for_the_block_size_in_use(tree, puppet, blocks):
+    child = puppet()
+    child.do(f"for block in {blocks}: d.launch(block=block); d.finish()")
+    mapped = Path(f"/proc/{child.pid}/maps").read_text().split()
+    original = Path(next(word for word in mapped if "/alpha/64-1-1" in word)).read_bytes()
+    folder = tree / str(child.pid)
+    module = folder / "modules" / table(folder / "kernels")[0]["module"]
+    assert (folder / "binary").read_bytes() == module.read_bytes() == original
+
+
+def test_utilisation_is_unknown_while_a_kernel_from_before_the_mount_may_run(puppet, mount):
+    idle, working = puppet(), puppet()
+    working.do("d.launch(); d.finish(); d.launch(steps=2000000000)")
+    tree = mount()
+    eventually(lambda: keyed(tree / f"{idle.pid}/stats")["util_percent"] == "0")
+    time.sleep(1)
+    assert keyed(tree / f"{working.pid}/stats")["util_percent"] == "-"
+    assert (
+        "a wait that began before"
+        in run("gprofile", "--root", tree, "-p", working.pid, "-d", 0.5).stdout
+    )

@@ -54,11 +54,11 @@ class Device:
             cl.clCreateBuffer(self.context, c_size_t(flags), c_size_t(size), host, None)
         )
 
-    def launch(self, kernel=None, steps=1, items=64, queue=None):
+    def launch(self, kernel=None, steps=1, items=64, queue=None, block=64):
         kernel = kernel or self.alpha
         check(cl.clSetKernelArg(kernel, 0, c_size_t(8), byref(self.data)))
         check(cl.clSetKernelArg(kernel, 1, c_size_t(4), byref(c_int(steps))))
-        grid, block = sizes(items), sizes(64)
+        grid, block = sizes(items), sizes(block)
         check(
             cl.clEnqueueNDRangeKernel(
                 queue or self.queue, kernel, 1, None, grid, block, 0, None, None

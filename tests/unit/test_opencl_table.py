@@ -20,8 +20,8 @@ PARAMETER_NAMES = {
     "copies": "flags",
     "handle": "memobj|svm_pointer",
     "text": "kernel_name",
-    "handles": "kernels",
-    "count": "num_kernels",
+    "handles": r"kernels|svm_pointers\[\]",
+    "count": "num_kernels|num_svm_pointers",
 }
 
 

@@ -103,6 +103,7 @@ def test_what_is_no_recording_is_explained(tmp_path):
         (os.urandom(5000).lstrip(b"\x1f"), "is not a gpufs recording"),
         (gzip.compress(b'{"traceEvents": []}'), "is not a gpufs recording"),
         (PLAIN.replace(b'"version":1', b'"version":9'), "has format version 9"),
+        (PLAIN.replace(b'"version":1', b'"version":"1"'), "is damaged"),
         (PLAIN + PLAIN, "holds several recordings"),
     ):
         (tmp_path / "file").write_bytes(data)
@@ -131,6 +132,7 @@ def test_a_closed_pipe_is_silent_and_a_full_one_is_not(tool):
     os.close(reading)
     assert run(tool, RECORDING, stdout=writing).stderr == ""
     os.close(writing)
+    assert run(tool, RECORDING, preexec_fn=lambda: os.close(1)).stderr == ""
     with open("/dev/full", "w") as full:
         fails(tool, RECORDING, stdout=full, saying="No space left")
 
