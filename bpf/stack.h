@@ -8,8 +8,10 @@
 #define DWARF_SP 7
 #define DWARF_IP 16
 
-/* Stack copies stop here, to leave the rest of the ring for events. */
-#define COPY_BUDGET (20 << 20)
+/* Stack copies stop when the ring is this full, to leave the rest for events. The timer's stop
+ * first: it meets new addresses all the time, and a call's stack is worth more. */
+#define COPY_BUDGET (24 << 20)
+#define TIMER_COPY_BUDGET (8 << 20)
 
 enum vantage { AT_ENTRY, AT_RETURN, AT_TIMER };
 
@@ -173,7 +175,8 @@ VERIFIED_ALONE __u64 send_stack(struct scratch *scratch)
 	if (!scratch)
 		return 0;
 	struct stack_head *top = &scratch->stack.top;
-	bool copy = scratch->missed && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < COPY_BUDGET;
+	__u64 budget = top->head.call ? COPY_BUDGET : TIMER_COPY_BUDGET;
+	bool copy = scratch->missed && bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < budget;
 	/* Stacks that agree up to a missing rule may differ beyond it. */
 	__u64 id = (copy ? mix(mix(scratch->hash, top->head.time), top->head.tid) : scratch->hash) | 1;
 	__u64 sp = top->registers[DWARF_SP];

@@ -14,7 +14,7 @@ from gpufs.mount import mountpoint
 from .cli import Parser, run, say, write_out
 from .doctor import examine
 
-_DAEMON_EXIT_SECONDS = 10
+_DAEMON_EXIT_SECONDS = 60
 
 
 def _mount(arguments: argparse.Namespace) -> int:

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from gpufs.capture import abi, probes
 from gpufs.capture.calls import ENCODED
+from gpufs.capture.closer import Closer
 from gpufs.capture.libbpf import BpfObject, Map, Ring
 from gpufs.errors import GpufsError
 from gpufs.sources.installation import compiled
@@ -98,7 +99,7 @@ class Bpf:
         self._slots = self._object.map("slots")
         self._numbers = itertools.count(1)
         self.ring = Ring(self._object.map("ring"))
-        self.closer = probes.Closer()
+        self.closer = Closer(multi=self.multi)
 
     def fresh_number(self) -> int:
         return next(self._numbers)
@@ -124,11 +125,12 @@ class Bpf:
         return self._object.program(name)
 
     def attach(self, program: str, elf: Elf, pid: int, sites: Sequence[probes.Site]) -> list[int]:
+        self.closer.give_way()
         returns = program == "on_return"
         return probes.attach(
             self.program(program), elf.fd, pid, sites, returns=returns, multi=self.multi
         )
 
-    def close(self) -> None:
-        self.closer.finish()
+    def close(self, *, wait: bool) -> None:
+        self.closer.finish(wait=wait)
         self._object.close()

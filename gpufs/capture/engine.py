@@ -3,6 +3,7 @@
 import logging
 import os
 import select
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ _log = logging.getLogger(__name__)
 # Most records do not wake the reader, since a wake-up costs the target an interrupt.
 _POLL_PROFILING, _POLL_IDLE = 0.02, 1.0
 _BATCH = 1024
+# While the reader is busy, every system call on another thread waits this long for the GIL.
+_SWITCH_INTERVAL = 0.0005
 _LOADER_STATE_OFFSET = 24  # of r_state in struct r_debug
 _FLUSH_DEADLINE = 30.0
 
@@ -29,6 +32,7 @@ class Engine:
 
     def __init__(self) -> None:
         self.bpf = Bpf()
+        sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL))
         x86.prepare()  # a new program will not wait for this
         self.failed_records = 0
         self._lock = threading.RLock()
@@ -97,11 +101,11 @@ class Engine:
                 return self.bpf.attach("on_library_load", image.elf, program.process.pid, sites)
         return []
 
-    def close(self) -> None:
+    def close(self, *, wait: bool) -> None:
         self._closing = True
         os.eventfd_write(self._wakeup, 1)
         self._pump.join()
         for target in list(self._targets.values()):
             self.drop(target)
-        self.bpf.close()
+        self.bpf.close(wait=wait)
         os.close(self._wakeup)

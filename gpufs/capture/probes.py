@@ -6,10 +6,8 @@ Each is held by a descriptor, so the kernel removes it when gpufs dies.
 import ctypes
 import errno
 import os
-import queue
 import struct
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
 from gpufs.linux import Syscall, perf_event_open, syscall
@@ -23,7 +21,6 @@ _RETURN_ZERO = bytes.fromhex("b700000000000000 9500000000000000")
 _SOFTWARE, _TASK_CLOCK = 1, 1
 _INHERIT, _INHERIT_THREAD, _REMOVE_ON_EXEC = 1 << 1, 1 << 35, 1 << 36
 _TIMER_ATTEMPTS = 4
-_CLOSERS = 8
 
 Site = tuple[int, int]  # an offset in a file, and the cookie that the program gets there
 
@@ -116,26 +113,3 @@ def start_timers(program: int, process: Process, hz: int) -> list[int]:
                 undo.pop_all()
                 break
     return links
-
-
-class Closer:
-    """Closing a probe blocks for up to 100 ms, so it is done aside, several at a time."""
-
-    def __init__(self) -> None:
-        self._links: queue.Queue[int | None] = queue.Queue()
-        for _ in range(_CLOSERS):
-            threading.Thread(target=self._work, name="gpufs-closer", daemon=True).start()
-
-    def _work(self) -> None:
-        while (link := self._links.get()) is not None:
-            os.close(link)
-            self._links.task_done()
-
-    def close(self, links: Iterable[int]) -> None:
-        for link in links:
-            self._links.put(link)
-
-    def finish(self) -> None:
-        self._links.join()
-        for _ in range(_CLOSERS):
-            self._links.put(None)

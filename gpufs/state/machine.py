@@ -230,5 +230,5 @@ class Machine:
             for context in list(self._contexts.values()):
                 self._end(context)
             if self.engine:
-                self.engine.close()
+                self.engine.close(wait=self.is_daemon)
                 self.engine = None

@@ -46,6 +46,11 @@ def test_the_very_first_launch_is_seen_from_a_library_never_met_before(root, sud
         assert stacks.total() == amount(stacks, "sudden;_start;", ";main;") == 6
 
 
+def test_the_very_first_launch_is_seen_with_probes_attached_one_by_one(privileged, sudden):
+    stacks = folded("-w", "launches", "--", sudden, LOADER, env={"GPUFS_PROBES": "perf"})
+    assert stacks.total() == amount(stacks, "sudden;_start;", ";main;") == 6
+
+
 def test_without_device_time_the_default_is_launches_and_says_so(privileged, sudden):
     done = run("gflame", "--", sudden, LOADER)
     assert "width is launches and not time" in done.stderr

@@ -90,6 +90,7 @@ def test_a_full_disk_costs_the_recording_but_not_the_report(busy):
 @pytest.mark.parametrize("ending", ["target exits", "Ctrl-C"])
 def test_what_was_sampled_is_kept(tree, puppet, tmp_path, ending):
     child = puppet()
+    child.do("d.launch(); d.finish()")
     argv = [
         BIN / "gprofile",
         "--root",
