@@ -1,4 +1,4 @@
-"""The x86-64 system calls that Python's library lacks."""
+"""The x86-64 system calls that Python's library lacks, in all builds or in conda-forge's."""
 
 import ctypes
 import os
@@ -21,7 +21,10 @@ class Syscall(IntEnum):
     UMOUNT2 = 166
     WAITID = 247
     PERF_EVENT_OPEN = 298
+    MEMFD_CREATE = 319
     BPF = 321
+    PIDFD_SEND_SIGNAL = 424
+    PIDFD_OPEN = 434
     OPENAT2 = 437
 
 
@@ -32,6 +35,10 @@ def syscall(number: Syscall, *arguments: Argument) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return result
+
+
+def pidfd_open(pid: int) -> int:
+    return syscall(Syscall.PIDFD_OPEN, pid, 0)
 
 
 def perf_event_open(

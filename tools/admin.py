@@ -2,13 +2,13 @@
 
 import argparse
 import logging
-import os
 import select
 from contextlib import suppress
 from typing import NoReturn
 
 from gpufs.client.roots import DEFAULT_FOLDER, FolderRoot
 from gpufs.errors import GpufsError
+from gpufs.linux import pidfd_open
 from gpufs.mount import mountpoint
 
 from .cli import Parser, run, say, write_out
@@ -45,7 +45,7 @@ def _mount(arguments: argparse.Namespace) -> int:
 def _unmount(arguments: argparse.Namespace) -> int:
     folder, daemon = mountpoint.resolve(arguments.folder), None
     with suppress(GpufsError, OSError, KeyError, ValueError):
-        daemon = os.pidfd_open(int(FolderRoot(folder).keyed("daemon")["pid"] or ""))
+        daemon = pidfd_open(int(FolderRoot(folder).keyed("daemon")["pid"] or ""))
     mountpoint.unmount(folder, lazy=arguments.lazy)
     if daemon is not None and not arguments.lazy:  # when it has gone, so have its probes
         select.select([daemon], [], [], _DAEMON_EXIT_SECONDS)

@@ -80,10 +80,7 @@ def capture(
             command.start()
         elif not arguments.duration and not sys.stderr.isatty():
             say("sampling until Ctrl-C")
-        # A bar would be torn by the command's own output, so it gets a line instead.
-        if command and sys.stderr.isatty():
-            say(f"profiling PID {command.pid} and its children")
-        update = cleanup.enter_context(progress(arguments.duration, wanted=not command))
+        update = cleanup.enter_context(progress(arguments.duration, beside_command=bool(command)))
         try:
             while data := stream.read():
                 if sink:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from gpufs.errors import GpufsError
+from gpufs.linux import Syscall, pidfd_open, syscall
 
 
 class CommandError(GpufsError):
@@ -51,7 +52,7 @@ class Command:
         os.close(gate)
         os.close(failure)
         self._opener: int | None = opener
-        self._handle = os.pidfd_open(self.pid)
+        self._handle = pidfd_open(self.pid)
 
     def _close_gate(self) -> None:
         if self._opener is not None:
@@ -72,7 +73,7 @@ class Command:
 
     def send_signal(self, number: int) -> None:
         with suppress(OSError):
-            signal.pidfd_send_signal(self._handle, number)
+            syscall(Syscall.PIDFD_SEND_SIGNAL, self._handle, number, None, 0)
 
     def wait(self) -> int:
         """Its exit status as a shell gives it. If it was never started, it never runs."""

@@ -51,7 +51,7 @@ class Filesystem(pyfuse3.Operations):
         super().__init__()
         self._numbers = itertools.count(pyfuse3.ROOT_INODE + 1)
         self._by_inode = {pyfuse3.ROOT_INODE: _Known(pyfuse3.ROOT_INODE, root)}
-        self._by_key: dict[Hashable, _Known] = {}
+        self._by_key: dict[Hashable, _Known] = {root.key: self._by_inode[pyfuse3.ROOT_INODE]}
         self._handles: dict[int, Handle] = {}
         self._listings: dict[int, list[tuple[str, Node]]] = {}
         self._threads = trio.CapacityLimiter(MAX_REQUESTS)
@@ -139,7 +139,9 @@ class Filesystem(pyfuse3.Operations):
     async def opendir(self, inode: InodeT, ctx: RequestContext) -> FileHandleT:
         node, caller = self._node(inode), _caller(ctx)
         children = await self._aside(lambda: node.children(caller))
-        self._listings[number := next(self._numbers)] = list(children.items())
+        # The kernel resolves the dots itself, and only needs to hear that they are folders.
+        dots = {".": node, "..": self._node(pyfuse3.ROOT_INODE)}
+        self._listings[number := next(self._numbers)] = list((dots | children).items())
         return FileHandleT(number)
 
     async def readdir(self, fh: FileHandleT, start_id: int, token: pyfuse3.ReaddirToken) -> None:
@@ -148,7 +150,8 @@ class Filesystem(pyfuse3.Operations):
             attributes = self._attributes(known.inode, node)
             if not pyfuse3.readdir_reply(token, FileNameT(name.encode()), attributes, position):
                 return
-            self._remember(known)
+            if name not in (".", ".."):
+                self._remember(known)
 
     async def releasedir(self, fh: FileHandleT) -> None:
         del self._listings[fh]

@@ -195,6 +195,7 @@ class Builder:
 
     def _event(self, event: records.Event, process: _Process, start: int) -> None:
         stack = event.stack if event.stack in self._stacks else _LOST
+        self._latest = max(self._latest, event.time)
         match event:
             case records.Launch():
                 self.launches += 1

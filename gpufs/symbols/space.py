@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from gpufs.linux import Syscall, syscall
 from gpufs.sources.process import Mapping, Process
 from gpufs.symbols.debugfiles import find_debug_file
 from gpufs.symbols.demangle import demangle
 from gpufs.symbols.elf import Elf, Segment, Symbol
 
 _VDSO = "[vdso]"
+_CLOSE_ON_EXEC = 1
 _MAX_SUMMARIES = 20_000
 
 
@@ -87,7 +89,7 @@ class Image:
         raise OSError("anonymous memory")
 
     def _copy_vdso(self) -> Elf:
-        fd = os.memfd_create(_VDSO)
+        fd = syscall(Syscall.MEMFD_CREATE, b"vdso", _CLOSE_ON_EXEC)
         start, end, *_ = self.mapping
         os.write(fd, self._process.read_memory(start, end - start))
         return Elf(fd)

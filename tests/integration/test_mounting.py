@@ -10,6 +10,10 @@ import zlib
 import pytest
 from harness import ALICE, BIN, amount, as_user, eventually, fails, keyed, parse_folded, run
 
+from gpufs.linux import pidfd_open
+
+NOBODY = 65534  # fusermount3 wants a user with a name
+
 # A mount whose daemon never answers and is gone.
 DEAD_MOUNT = """
 import ctypes, os, sys
@@ -24,7 +28,7 @@ def is_mounted(folder):
 
 
 def test_unmount_stops_the_daemon(tree):
-    daemon = os.pidfd_open(int(keyed(tree / "daemon")["pid"]))
+    daemon = pidfd_open(int(keyed(tree / "daemon")["pid"]))
     run("gpufs", "unmount", tree)
     assert not is_mounted(tree)
     assert select.select([daemon], [], [], 0)[0]
@@ -127,3 +131,32 @@ def test_doctor_reports_what_works(mount, probes):
     }
     assert probes != "perf" or "with perf_event" in report
     assert "warn  mount" in run("gpufs", "doctor").stdout
+
+
+def test_a_user_mounts_for_themselves_and_finds_programs_by_polling(
+    start, puppet, shared_bin, public
+):
+    folder, devices = public / "own-mount", public / "own-devices"
+    devices.mkdir()
+    script = (
+        f"mount -t tmpfs none {devices} && mknod -m 666 {devices}/fuse c 10 229 && "
+        f"mount --bind {devices}/fuse /dev/fuse && "
+        f"exec setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups {shared_bin}/gpufs mount -f {folder}"
+    )
+    daemon = start("unshare", "--mount", "--propagation", "private", "sh", "-c", script)
+
+    def as_owner(*argv):
+        enter = ["nsenter", "-t", str(daemon.pid), "-m", "-S", str(NOBODY), "-G", str(NOBODY)]
+        return subprocess.run([*enter, *argv], capture_output=True, text=True)
+
+    state = eventually(lambda: as_owner("cat", folder / "daemon").stdout, 30)
+    assert "discovery polling\ncapture off\ncapture_problem loading BPF needs root" in state
+    own, others = puppet(uid=NOBODY), puppet()
+    eventually(lambda: str(own.pid) in as_owner("ls", folder).stdout.split(), 3)
+    assert str(others.pid) not in as_owner("ls", folder).stdout.split()
+    assert as_owner("cat", folder / f"{own.pid}/stats").stdout.startswith("launches -\n")
+    assert (
+        "loading BPF needs root" in as_owner(shared_bin / "gflame", "--root", folder, "-a").stderr
+    )
+    assert as_owner(shared_bin / "gpufs", "unmount", folder).returncode == 0
+    assert daemon.process.wait(30) == 0

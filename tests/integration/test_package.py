@@ -4,7 +4,7 @@ import subprocess
 import zipfile
 
 import pytest
-from harness import CONDA, amount, folded, require, run
+from harness import CONDA, SYSTEM_PYTHON, amount, folded, require, run
 
 
 def check_main_job(folder, child, public):
@@ -32,6 +32,11 @@ def check_main_job(folder, child, public):
     assert (
         amount(stacks, ";_start;", "py::Device.launch", "alpha_[G]", "_[g]") > 0.9 * stacks.total()
     )
+    script = "import rawcl, time\nfor _ in range(10**7): time.monotonic()"
+    command = "--", SYSTEM_PYTHON, "-c", script
+    cpu = folded("-w", "cpu", *command, folder=folder, cwd=public / "programs")
+    assert amount(cpu, ";_start;", "py::<module>", "clock_gettime;") > 0  # in the vDSO
+    assert amount(cpu, "[stack lost]") == 0
 
 
 def test_the_wheel_suits_any_python_and_installs_only_our_names(wheel):

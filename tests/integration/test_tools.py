@@ -4,13 +4,25 @@ import base64
 import gzip
 import json
 import os
+import re
 import signal
 import subprocess
 import time
 from xml.etree import ElementTree
 
 import pytest
-from harness import BIN, amount, eventually, fails, folded, keyed, program, run, table
+from harness import (
+    BIN,
+    SYSTEM_PYTHON,
+    amount,
+    eventually,
+    fails,
+    folded,
+    keyed,
+    program,
+    run,
+    table,
+)
 
 NASTY = "<b>&amp;\"';]]></script>\n\x1b[2J\udcff"
 
@@ -151,22 +163,32 @@ def test_nasty_names_stay_text_everywhere(puppet, record, view, tmp_path):
     assert page.locator("b").count() == 0
 
 
-def test_progress_shows_on_a_terminal_and_ctrl_c_keeps_the_graph(busy, tmp_path):
+@pytest.mark.parametrize("source", ["pid", "command"])
+def test_progress_shows_on_a_terminal_and_ctrl_c_keeps_the_graph(busy, public, tmp_path, source):
     tmux = [program("tmux"), "-S", tmp_path / "socket", "-f", "/dev/null"]
 
     def screen():
         return subprocess.check_output([*tmux, "capture-pane", "-p"], text=True, errors="replace")
 
-    script = f"trap : INT; {BIN}/gflame -p {busy().pid}; echo status $?; sleep 60"
+    loop = "for n in range(10**9): d.launch(steps=99999); d.finish(); print('line', n)"
+    (tmp_path / "job.py").write_text(f"from rawcl import Device; d = Device()\n{loop}")
+    words = f"-p {busy().pid}" if source == "pid" else f"-- {SYSTEM_PYTHON} job.py"
+    script = (
+        f"trap : INT; PYTHONPATH={public}/programs {BIN}/gflame {words}; echo status $?; sleep 60"
+    )
     subprocess.run(
         [*tmux, "new", "-d", "-x", "100", "-y", "20", "-c", tmp_path, "sh", "-c", script],
         check=True,
     )
     try:
-        eventually(lambda: "launches," in screen() and " 0 launches" not in screen(), 30)
+        eventually(lambda: re.search(r"Sampling.* [1-9]\d\d launches, ", screen()), 60)
+        *output, _ = screen().strip().splitlines()
+        assert all(re.fullmatch(r"(line ?\d*)?", line) for line in output)
         subprocess.run([*tmux, "send-keys", "C-c"], check=True)
         eventually(lambda: "status" in screen(), 30)
-        assert "gflame: wrote flame.svg\nstatus 0" in screen()
+        assert "gflame: wrote flame.svg" in screen()
+        assert f"status {0 if source == 'pid' else 130}" in screen()
+        assert "Sampling" not in screen()
     finally:
         subprocess.run([*tmux, "kill-server"], check=True)
     assert "alpha" in (tmp_path / "flame.svg").read_text()

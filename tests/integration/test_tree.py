@@ -174,7 +174,7 @@ def test_binary_is_the_busiest_kernels_real_elf_file(tree, puppet, tmp_path):
 
 def test_unix_tools_behave_as_on_proc(tree, busy):
     pid = busy("an argument").pid
-    assert set(shell(f"ls {pid}", tree).split()) == CONTEXT_FILES
+    assert set(shell(f"ls -a {pid}", tree).split()) == CONTEXT_FILES | {".", ".."}
     assert shell("cat version", tree) == "1\n"
     assert shell("grep -l 'apis opencl' */status", tree).split() == [f"{pid}/status"]
     assert shell("awk -F'\\t' 'NR > 1 { print $1, $4 }' contexts", tree) == f"{pid} opencl\n"
