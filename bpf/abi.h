@@ -79,6 +79,7 @@ struct counters {
 	__u64 busy_since;
 	__u64 running;
 	__u64 strangers; /* commands that started with no record of the call that queued them */
+	__u64 summed;
 	__u64 sync_calls;
 	__u64 sync_wait_ns;
 	__u64 alloc_calls;
@@ -186,6 +187,20 @@ struct head {
 struct event {
 	struct head head;
 	__u64 values[7];
+};
+
+/* Events that came faster than user space could read them. */
+struct sum_key {
+	__u64 serial;
+	__u64 stack;
+	__u64 kernel;
+	__u32 type;
+	__u32 call;
+};
+
+struct sum {
+	__u64 count;
+	__u64 amount; /* bytes or nanoseconds */
 };
 
 enum stack_flags {

@@ -18,6 +18,12 @@
 #define SCRATCH_TRIES 32
 #define MAX_PID_DEPTH 32
 
+/* How full the ring may be for each thing to be put in it. Events give way first, since they can
+ * be summed. The timer's stack copies are next: it meets new addresses all the time. */
+#define EVENT_BUDGET (8 << 20)
+#define TIMER_COPY_BUDGET (12 << 20)
+#define COPY_BUDGET (28 << 20)
+
 #define add(counter, amount) __sync_fetch_and_add(&(counter), amount)
 
 /* Keeps the compiler from dropping a bound that the verifier needs to see. */
@@ -106,6 +112,7 @@ MAP(kernels, HASH, struct key /* kernel */, struct kernel_totals, 65536, 0);
 MAP(allocations, HASH, struct key /* handle */, struct allocation, 131072, 0);
 MAP(running, HASH, struct key /* event */, struct command, 8192, 0);
 MAP(device_pages, HASH, struct key /* address */, __u8, 32768, 0);
+MAP(sums, HASH, struct sum_key, struct sum, 32768, 0);
 MAP(pending, LRU_HASH, struct key /* stack pointer */, struct pending, 16384, 0);
 MAP(handles, LRU_HASH, struct key /* handle */, __u64 /* kernel */, 65536, 0);
 MAP(queued, LRU_HASH, struct key /* address in event */, struct command, 131072, 0);
@@ -217,10 +224,38 @@ static __always_inline void release_scratch(struct scratch *scratch)
 	scratch->claimed = 0;
 }
 
+/* Says whether the event was of a kind that can be summed, and there was room. */
+VERIFIED_ALONE int add_to_sum(struct context *context, struct event *event)
+{
+	if (!context || !event)
+		return false;
+	__u32 type = event->head.type;
+	struct sum_key key = {event->head.serial, event->head.subject, 0, type, event->head.call};
+	__u64 amount = type == RECORD_LAUNCH ? 0 : event->values[0];
+
+	if (type == RECORD_FREE || type > RECORD_RUN || amount == UNKNOWN_SIZE)
+		return false;
+	if (type == RECORD_LAUNCH || type == RECORD_RUN)
+		key.kernel = type == RECORD_RUN ? event->values[1] : event->values[0];
+	struct sum *sum = bpf_map_lookup_elem(&sums, &key);
+
+	if (!sum) {
+		bpf_map_update_elem(&sums, &key, &(struct sum){}, BPF_NOEXIST);
+		if (!(sum = bpf_map_lookup_elem(&sums, &key)))
+			return false;
+	}
+	add(sum->amount, amount);
+	add(sum->count, 1);
+	add(context->counters.summed, 1);
+	return true;
+}
+
 /* Waking the reader would cost the target an interrupt, so the reader polls for these. */
 static __always_inline void emit(struct context *context, struct event *event, __u16 type)
 {
 	event->head.type = type;
+	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > EVENT_BUDGET && add_to_sum(context, event))
+		return;
 	if (bpf_ringbuf_output(&ring, event, sizeof(*event), BPF_RB_NO_WAKEUP))
 		add(context->counters.lost_ring, 1);
 }

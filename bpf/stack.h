@@ -8,11 +8,6 @@
 #define DWARF_SP 7
 #define DWARF_IP 16
 
-/* Stack copies stop when the ring is this full, to leave the rest for events. The timer's stop
- * first: it meets new addresses all the time, and a call's stack is worth more. */
-#define COPY_BUDGET (24 << 20)
-#define TIMER_COPY_BUDGET (8 << 20)
-
 enum vantage { AT_ENTRY, AT_RETURN, AT_TIMER };
 
 /* One read of a page costs about as much as two reads of a word. */

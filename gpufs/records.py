@@ -139,6 +139,38 @@ class Pc(Event):
     address: int = 0
 
 
+class Sum(Event):
+    """Events of type `of` that came too fast to be sent one by one, some time before `time`.
+
+    `amount` adds up their bytes or durations. `label` is a run's command or a copy's direction.
+    """
+
+    of: str
+    count: Amount
+    amount: Amount = 0
+    kernel: int = 0
+    label: str = ""
+
+
+def as_sum(event: Event) -> Sum | None:
+    """None for what cannot be summed: samples, frees, and what has no known size."""
+    where = event.time, event.pid, 0, event.stack
+    match event:
+        case Sum():
+            return Sum(*where, event.of, event.count, event.amount, event.kernel, event.label)
+        case Launch():
+            return Sum(*where, "launch", 1, kernel=event.kernel)
+        case Run():
+            return Sum(*where, "run", 1, event.duration, event.kernel, event.command)
+        case Wait():
+            return Sum(*where, "wait", 1, event.duration)
+        case Copy() if event.bytes is not None:
+            return Sum(*where, "copy", 1, event.bytes, label=event.direction)
+        case Alloc() if event.bytes is not None:
+            return Sum(*where, "alloc", 1, event.bytes)
+    return None
+
+
 class Lost(Record):
     pid: int
     what: str

@@ -100,9 +100,9 @@ class Counters(Structure):
     _fields_ = [
         *_fields(
             c_uint64,
-            """opened_first launches device_ns busy_ns busy_since running strangers sync_calls
-            sync_wait_ns alloc_calls alloc_bytes free_calls live_bytes unsized_allocations copy_calls
-            unsized_copies""",
+            """opened_first launches device_ns busy_ns busy_since running strangers summed
+            sync_calls sync_wait_ns alloc_calls alloc_bytes free_calls live_bytes
+            unsized_allocations copy_calls unsized_copies""",
         ),
         ("copy_bytes", c_uint64 * 4),
         *_fields(c_uint64, "lost_ring lost_stacks lost_allocations lost_tables"),
@@ -144,6 +144,7 @@ class Pending(Structure):
 
 # These are read for every record, and `struct` is several times as fast as ctypes.
 KEY = struct.Struct("QQ")
+SUM_KEY, SUM = struct.Struct("QQQII"), struct.Struct("QQ")
 HEAD = struct.Struct("HHII4xQQ")
 VALUES = struct.Struct("7Q")
 STACK_TOP = struct.Struct("4H17Q4Q4Q")  # what follows the head

@@ -58,14 +58,14 @@ class Table:
     def remove(self, key: int) -> None:
         self._map.remove(abi.KEY.pack(self._serial, key))
 
-    def _items(self) -> Iterator[tuple[bytes, bytes]]:
+    def items(self) -> Iterator[tuple[bytes, bytes]]:
         return self._map.items(struct.pack("Q", self._serial))
 
     def read(self, kind: type[Value]) -> dict[int, Value]:
-        return {abi.KEY.unpack(key)[1]: kind.from_buffer_copy(raw) for key, raw in self._items()}
+        return {abi.KEY.unpack(key)[1]: kind.from_buffer_copy(raw) for key, raw in self.items()}
 
     def clear(self) -> None:
-        for key, _ in list(self._items()):
+        for key, _ in list(self.items()):
             self._map.remove(key)
 
 

@@ -67,7 +67,7 @@ class Closer:
     def finish(self, *, wait: bool) -> None:
         """Without `wait`, probes that are slow to remove may linger for some seconds."""
         self._not_before = 0
-        if not wait and not self._multi:
+        if not wait and self._links.qsize() > len(self._threads):
             self._bequeath()
         for _ in self._threads:
             self._links.put(None)

@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 # Most records do not wake the reader, since a wake-up costs the target an interrupt.
 _POLL_PROFILING, _POLL_IDLE = 0.02, 1.0
 _BATCH = 1024
+_SUMS_PERIOD = 0.5
 # While the reader is busy, every system call on another thread waits this long for the GIL.
 _SWITCH_INTERVAL = 0.0005
 _LOADER_STATE_OFFSET = 24  # of r_state in struct r_debug
@@ -38,6 +39,7 @@ class Engine:
         self._lock = threading.RLock()
         self._targets: dict[int, Target] = {}
         self._closing = False
+        self._sums_due = 0.0
         self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._pump = threading.Thread(target=self._run, name="gpufs-ring", daemon=True)
         self._pump.start()
@@ -49,10 +51,17 @@ class Engine:
             while not self._closing:
                 with self._lock:
                     full = self._drain() == _BATCH
+                    self._deliver_sums()
                     profiling = any(target.listeners for target in self._targets.values())
                 if not profiling:
                     kallsyms.cache_clear()
                 poller.poll(0 if full else _POLL_PROFILING if profiling else _POLL_IDLE)
+
+    def _deliver_sums(self) -> None:
+        if time.monotonic() >= self._sums_due:
+            self._sums_due = time.monotonic() + _SUMS_PERIOD
+            for target in self._targets.values():
+                target.deliver_sums()
 
     def _drain(self) -> int:
         records = self.bpf.ring.take(_BATCH)

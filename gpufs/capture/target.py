@@ -16,6 +16,7 @@ from gpufs.capture.program import Loaded, Program
 from gpufs.capture.python import encode_layout
 from gpufs.capture.rules import Rules
 from gpufs.capture.stacks import Stacks
+from gpufs.capture.sums import Sums
 from gpufs.runtimes.table import Alloc, Call
 from gpufs.symbols import x86
 from gpufs.symbols.cpython.code import PythonCode
@@ -25,7 +26,7 @@ from gpufs.symbols.space import Image
 from gpufs.text import decode
 
 # The other maps push out their own oldest entries.
-_TABLES_TO_CLEAR = ("kernels", "allocations", "running", "device_pages")
+_TABLES_TO_CLEAR = ("kernels", "allocations", "running", "device_pages", "sums")
 _LONGEST_DECODED = 1 << 16
 _MAX_MODULE_PAGES = 4096
 # A stack full of wild addresses must not make the daemon read /proc/PID/maps without pause.
@@ -67,6 +68,7 @@ class Target:
         self._python_links: list[int] = []
         self._rules = Rules(self._table("rules"))
         self._events: Events | None = None
+        self._sums: Sums | None = None
         self._memory: dict[int, Snapshot] = {}  # sent by each thread ahead of its next record
         self._refreshed = 0
 
@@ -189,10 +191,18 @@ class Target:
             if self.program.process.is_same_program():
                 self.problems["timers"] = f"no CPU or instruction samples: {error.strerror}"
 
+    def deliver_sums(self, *, everything: bool = False) -> None:
+        if self._sums:
+            for observation in self._sums.collect(self.counters.summed, everything=everything):
+                for listener in self.listeners:
+                    listener.observe(observation)
+
     def listen(self, listener: Listener, hz: int) -> None:
+        self.deliver_sums()  # they are from before this listener
         if not self._events:
             stacks = Stacks(self._find, self._rules, self._find_python())
             self._events = Events(self.program, self._find, stacks, self.kernels)
+            self._sums = Sums(self._table("sums"), self._events, self.counters.summed)
             self._shared.generation = self._bpf.fresh_number()
             self._shared.profiling = True
         self.listeners[listener] = hz
@@ -200,10 +210,11 @@ class Target:
 
     def unlisten(self, listener: Listener) -> None:
         """Gives the listener what is still under way, up to now. Drain the ring first."""
-        if not self._events or self.listeners.pop(listener, None) is None:
+        if not self._events or listener not in self.listeners:
             return
-        if not self.listeners:
-            self._shared.profiling = False
+        self._shared.profiling = len(self.listeners) > 1
+        self.deliver_sums(everything=True)
+        del self.listeners[listener]
         runs = self._table("running").read(abi.Command).values()
         waits = self._table("pending").read(abi.Pending).values()
         now, observe = time.monotonic_ns(), self._events.observe
@@ -216,7 +227,8 @@ class Target:
                 listener.observe(observe(RecordType.WAIT, *where, (now - wait.since,)))
         self._set_rate()
         if not self.listeners:
-            self._events = None
+            self._events = self._sums = None
+            self._table("sums").clear()
             self._memory.clear()
             self._shared.interpreters = 0
             self._bpf.closer.close(self._python_links)

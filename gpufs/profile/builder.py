@@ -10,7 +10,7 @@ import msgspec
 
 from gpufs import records
 from gpufs.errors import GpufsError
-from gpufs.profile.device_time import Sample, Span, apportion, join
+from gpufs.profile.device_time import Sample, Span, Sums, apportion, join
 from gpufs.profile.model import BOUNDARY, LAUNCHED_BEFORE, Profile
 from gpufs.records import Frame, Frames
 
@@ -40,6 +40,7 @@ _decode = msgspec.json.Decoder(
     | records.Cpu
     | records.Run
     | records.Pc
+    | records.Sum
     | records.Lost
     | records.Note
     | records.Exit
@@ -76,7 +77,8 @@ class _Process:
     # Flat, since there may be millions: start, end, origin, kernel or -command, work.
     spans: "array[int]" = field(default_factory=lambda: array("q"))
     samples: "array[int]" = field(default_factory=lambda: array("q"))  # time, period, kernel, place
-    exited: bool = False
+    summed_runs: Counter[tuple[int, int]] = field(default_factory=Counter)  # origin, what
+    until: int | None = None  # when it exited
 
 
 def _rows(flat: "array[int]", width: int) -> Iterator[tuple[int, ...]]:
@@ -173,12 +175,12 @@ class Builder:
                 self._kernels[record.id] = record
             case records.Context():
                 process = self._current.get(record.pid)
-                if not process or process.exited:
+                if not process or process.until is not None:
                     process = self._current[record.pid] = _Process(record, record.time)
                     self._processes.append(process)
                 process.context = record
             case records.Exit():
-                self._current[record.pid].exited = True
+                self._current[record.pid].until = record.time
                 self.exited.append(record.pid)
             case records.Lost():
                 self._profile.lost[record.what] += record.count
@@ -208,9 +210,7 @@ class Builder:
                         else event.queued <= process.since
                     )
                     stack = _LAUNCHED_BEFORE if before else _UNKNOWN_ORIGIN
-                what = event.kernel or -self._commands.setdefault(
-                    event.command, len(self._commands)
-                )
+                what = self._what(event.kernel, event.command)
                 end, work = event.time + event.duration, event.work or 0
                 process.spans += array("q", (max(event.time, start), end, stack, what, work))
             case records.Pc():
@@ -227,9 +227,23 @@ class Builder:
             case records.Alloc():
                 self._count(process, ("alloc", stack, ""), event.bytes)
 
+            case records.Sum(of="launch"):
+                self.launches += event.count
+                process.amounts["launches", stack, event.kernel] += event.count
+            case records.Sum(of="run"):
+                what = self._what(event.kernel, event.label)
+                process.summed_runs[stack or _UNKNOWN_ORIGIN, what] += event.amount
+            case records.Sum(of="wait" | "copy" | "alloc"):
+                self._count(process, (event.of, stack, event.label), event.amount, event.count)
+
+    def _what(self, kernel: int, command: str) -> int:
+        return kernel or -self._commands.setdefault(command, len(self._commands))
+
     @staticmethod
-    def _count(process: _Process, key: tuple[str, int, str], amount: int | None) -> None:
-        process.calls[key] += 1
+    def _count(
+        process: _Process, key: tuple[str, int, str], amount: int | None, calls: int = 1
+    ) -> None:
+        process.calls[key] += calls
         process.amounts[key] += amount or 0
         if amount is None:
             process.unsized[key] += 1
@@ -268,6 +282,9 @@ class Builder:
     def _add_device_time(self, process: _Process, sources: dict[str, str]) -> None:
         names = {-number: label for label, number in self._commands.items()}
         names |= {number: kernel.name for number, kernel in self._kernels.items()}
+        sums: Counter[tuple[int, str]] = Counter()
+        for (origin, number), length in process.summed_runs.items():
+            sums[origin, names.get(number, "")] += length
         joined = join(
             [
                 Span(a, b, at, names.get(n, ""), work)
@@ -279,6 +296,7 @@ class Builder:
                 if p > 0
             ],
             _LAUNCHED_BEFORE if process.context.device_time else _UNKNOWN_ORIGIN,
+            Sums(sums, (process.until or self._latest) - process.since),
         )
         self._profile.estimated_device_ns += round(joined.estimated_ns)
         root = Frame("process", process.context.name)

@@ -29,6 +29,16 @@ class Sample(NamedTuple):
     place: int  # the id of its function, instruction and offset
 
 
+class Sums(NamedTuple):
+    """Commands whose own times were not kept."""
+
+    durations: Mapping[tuple[int, str], int]  # by origin and what
+    window: int  # for how long the process was profiled
+
+
+NO_SUMS = Sums({}, 0)
+
+
 @dataclass
 class Share:
     """What one origin spent on one kernel or command."""
@@ -45,7 +55,7 @@ class Joined:
 
 def apportion(total: int, parts: Mapping[Key, float]) -> dict[Key, int]:
     """Whole numbers in proportion to the parts, which add up to exactly the total."""
-    whole, so_far, given, found = sum(parts.values()), 0.0, 0, {}
+    whole, so_far, given, found = sum(parts.values()) or 1, 0.0, 0, {}
     for position, (key, part) in enumerate(parts.items(), 1):
         so_far += part
         due = total if position == len(parts) else min(round(total * so_far / whole), total)
@@ -106,7 +116,29 @@ def _share_strays(joined: Joined, samples: Sequence[Sample], origin: int) -> Non
         previous = sample.time
 
 
-def join(spans: list[Span], samples: list[Sample], stray_origin: int) -> Joined:
+def _share_sums(joined: Joined, sums: Sums, samples: Sequence[Sample]) -> None:
+    """Any sample that fell in no span may be theirs. They may have overlapped too, so they are
+    scaled to fit in the time that the spans leave."""
+    room = max(sums.window - sum(share.nanoseconds for share in joined.shares.values()), 0)
+    scale = min(room / (sum(sums.durations.values()) or 1), 1)
+    places: defaultdict[str, Counter[int]] = defaultdict(Counter)
+    for sample in samples:
+        places[sample.kernel][sample.place] += 1
+    for (origin, what), duration in sums.durations.items():
+        length = duration * scale
+        share = joined.shares[origin, what]
+        share.nanoseconds += length
+        joined.estimated_ns += length
+        for place, count in places[what].items() if what else ():
+            share.places[place] += length * count / places[what].total()
+
+
+def join(
+    spans: list[Span],
+    samples: list[Sample],
+    stray_origin: int,
+    sums: Sums = NO_SUMS,
+) -> Joined:
     """For one process. Time in which several commands ran is shared, so it counts once."""
     samples = sorted(samples)
     times = [sample.time for sample in samples]
@@ -124,5 +156,8 @@ def join(spans: list[Span], samples: list[Sample], stray_origin: int) -> Joined:
         strays += samples[covered:first]
         _share_stretch(joined, end - start, active, samples[first:last])
         covered = last
-    _share_strays(joined, strays + samples[covered:], stray_origin)
+    strays += samples[covered:]
+    summed = {what for _, what in sums.durations}
+    _share_sums(joined, sums, strays)
+    _share_strays(joined, [each for each in strays if each.kernel not in summed], stray_origin)
     return joined

@@ -64,7 +64,7 @@ class Profile:
         if weight == "device" and self.estimated_device_ns:
             share = 100 * self.estimated_device_ns / self.total("device")
             found.append(
-                f"{share:.1f}% of device time is estimated: launches overlapped, or were not timed"
+                f"{share:.1f}% of device time is estimated: launches overlapped, or were not timed one by one"
             )
         if weight == "wait":
             early = sum(

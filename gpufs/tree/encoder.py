@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter
+from collections.abc import Hashable
 
 import msgspec
 
@@ -14,8 +15,9 @@ from gpufs.symbols.kallsyms import HIDDEN
 from gpufs.symbols.modules import Module
 from gpufs.text import well_formed
 
-# What a reader may leave unread before its events are dropped.
+# What a reader may leave unread before its events are summed, or else dropped.
 BUFFER_BYTES = 64 << 20
+_MAX_SUMS = 32768
 
 _encode_into = msgspec.json.Encoder().encode_into
 
@@ -34,6 +36,7 @@ class Encoder:
         self._mentioned: set[tuple[int, Module | str]] = set()
         self._newly_mentioned: list[tuple[int, Module | str]] = []
         self._dropped: Counter[int] = Counter()
+        self._sums: dict[Hashable, tuple[records.Sum, Observation]] = {}
 
     def __len__(self) -> int:
         return len(self._buffer)
@@ -97,17 +100,39 @@ class Encoder:
             if kernel.id in self._kernels:
                 self._define_kernel(kernel)
 
-    def observe(self, observation: Observation) -> None:
+    def _write(self, observation: Observation) -> None:
         event, stack, kernel, module = observation
+        if stack and stack.id not in self._stacks:
+            self._define_stack(stack, event.pid)
+        if kernel and kernel.id not in self._kernels:
+            self._define_kernel(kernel)
+        if module:
+            self._mention(event.pid, module)
+        _encode_into(event, self._buffer, -1)
+        self._buffer += b"\n"
+
+    def _set_aside(self, observation: Observation) -> None:
+        new = records.as_sum(observation.event)
+        key = new and (new.pid, new.stack, new.of, new.kernel, new.label)
+        if new and key in self._sums:
+            total = self._sums[key][0]
+            total.time = new.time
+            total.count += new.count
+            total.amount += new.amount
+        elif new and len(self._sums) < _MAX_SUMS:
+            self._sums[key] = new, observation
+        else:
+            self._dropped[observation.event.pid] += new.count if new else 1
+
+    def write_sums(self) -> None:
+        with self._lock:
+            for total, first in self._sums.values():
+                self._write(first._replace(event=total))
+            self._sums.clear()
+
+    def observe(self, observation: Observation) -> None:
         with self._lock:
             if len(self._buffer) > BUFFER_BYTES:
-                self._dropped[event.pid] += 1
-                return
-            if stack and stack.id not in self._stacks:
-                self._define_stack(stack, event.pid)
-            if kernel and kernel.id not in self._kernels:
-                self._define_kernel(kernel)
-            if module:
-                self._mention(event.pid, module)
-            _encode_into(event, self._buffer, -1)
-            self._buffer += b"\n"
+                self._set_aside(observation)
+            else:
+                self._write(observation)

@@ -78,6 +78,7 @@ class Samples(Handle):
             self._report(context, member)
 
     def left(self, context: Context) -> None:
+        self._out.write_sums()
         with self._members_lock:
             self._report(context, self._members.pop(context), is_last=True)
         if context.ended and context.process.has_lost_main_thread():
@@ -158,6 +159,7 @@ class Samples(Handle):
                 self._obey(line)
 
     def _send_extras(self) -> None:
+        self._out.write_sums()
         for pid, count in self._out.take_dropped().items():
             self._out.put(records.Lost(pid, _SLOW_READER, count))
         with self._members_lock:

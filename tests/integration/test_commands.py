@@ -39,6 +39,14 @@ def test_launches_of_threads_and_children_are_counted_exactly(root, tmp_path):
     assert "lost" not in done.stderr
 
 
+def test_a_flood_from_many_threads_is_counted_exactly(root, tmp_path):
+    compiler = ["cc", "-O2", PROGRAMS / "flood.c", "-lOpenCL", "-pthread"]
+    subprocess.run([*compiler, "-o", tmp_path / "flood"], check=True)
+    stacks = folded(*root, "-w", "launches", "--", tmp_path / "flood")
+    assert stacks.total() == amount(stacks, "nothing_[G]") == 16 * 25000
+    assert amount(stacks, "work;clEnqueueNDRangeKernel") > 0.99 * stacks.total()
+
+
 def test_the_very_first_launch_is_seen_from_a_library_never_met_before(root, sudden, tmp_path):
     for attempt in range(3):
         loader = shutil.copy(LOADER, tmp_path / f"loader-{attempt}.so")

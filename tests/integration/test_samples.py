@@ -102,18 +102,22 @@ def test_readers_do_not_disturb_each_other(tree, puppet, tmp_path):
     assert (amount(stacks, "_start", "alpha_[G]"), amount(stacks, "_start", "beta_[G]")) == (2, 1)
 
 
-def test_every_dropped_event_is_counted(tree, puppet, record):
-    """Nobody reads while the launches outrun both the kernel's buffer and the stream's."""
-    child, made = puppet(), 1_200_000
-    with record(child) as recording:
-        child.do(f"for _ in range({made}): cl.clEnqueueTask(None, d.alpha, 0, None, None)")
-    lost = sum(
-        each["count"] for each in recording.records("lost") if each["what"].startswith("events")
+def test_a_flood_is_summed_exactly_and_what_cannot_be_summed_is_counted(puppet, record):
+    """Nobody reads while the calls outrun both the kernel's buffer and the stream's."""
+    child, rounds = puppet(), 400_000
+    child.do(
+        "def launch(): cl.clEnqueueTask(None, d.alpha, 0, None, None)\n"
+        "def copy(): cl.clEnqueueCopyBuffer(None, None, None, None, None, c_size_t(3), 0, None, None)\n"
+        "def free(): cl.clReleaseMemObject(None)"
     )
-    kept = recording.folded("launches").total()
-    samples_at_most = 499 * int(keyed(tree / f"{child.pid}/stats")["observed_ns"]) / 1e9
-    assert kept < made <= kept + lost <= made + samples_at_most
-    assert keyed(tree / f"{child.pid}/stats")["launches"] == str(made)
+    with record(child, "hz=0") as recording:
+        child.do(f"for _ in range({rounds}): launch(); launch(); copy(); free()")
+    launches = recording.folded("launches")
+    assert amount(launches, "py::launch:", "alpha_[G]") == launches.total() == 2 * rounds
+    assert amount(recording.folded("copy"), "py::copy:", "[memcpy DtoD]") == 3 * rounds
+    assert recording.records("sum")
+    lost = sum(each["count"] for each in recording.records("lost"))
+    assert lost == rounds - len(recording.records("free")) > 0
     assert "the reader was too slow" in run("gprofile", recording.path).stdout
 
 

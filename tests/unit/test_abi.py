@@ -30,6 +30,7 @@ def claims():
             for field, _ in kind._fields_:
                 yield f"__builtin_offsetof({spelt}, {field}) == {getattr(kind, field).offset}"
     yield f"sizeof(struct key) == {abi.KEY.size}"
+    yield f"sizeof(struct sum_key) == {abi.SUM_KEY.size} && sizeof(struct sum) == {abi.SUM.size}"
     yield f"sizeof(struct event) == {abi.HEAD.size + abi.VALUES.size}"
     yield f"sizeof(struct stack_head) == {abi.HEAD.size + abi.STACK_TOP.size}"
     yield f"MAX_CONTEXTS == {abi.MAX_CONTEXTS} && MAX_NATIVE_FRAMES == {abi.MAX_NATIVE_FRAMES}"

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpufs.profile.device_time import Sample, Span, apportion, join
+from gpufs.profile.device_time import Sample, Span, Sums, apportion, join
 
 STRAY = -1
 
@@ -61,3 +61,17 @@ def test_the_total_is_the_time_in_which_anything_ran():
 
 def test_apportioning_loses_nothing():
     assert apportion(100, {"a": 1, "b": 1, "c": 1}) == {"a": 33, "b": 34, "c": 33}
+
+
+def test_summed_commands_take_the_samples_that_fell_in_no_span():
+    samples = [Sample(5, 10, "k", 7), Sample(15, 10, "k", 8), Sample(25, 10, "other", 9)]
+    joined = join([], samples, STRAY, Sums({(1, "k"): 300, (2, "k"): 100}, window=1000))
+    assert times(joined) == {(1, "k"): 300, (2, "k"): 100, (STRAY, "other"): 10}
+    assert joined.shares[2, "k"].places == {7: 50, 8: 50}
+
+
+def test_summed_commands_that_must_have_overlapped_are_scaled_to_fit():
+    joined = join(
+        [Span(0, 60, 3, "k", 1)], [], STRAY, Sums({(1, "k"): 300, (2, "k"): 100}, window=100)
+    )
+    assert times(joined) == {(3, "k"): 60, (1, "k"): 30, (2, "k"): 10}
