@@ -120,9 +120,13 @@ def test_instructions_are_those_that_objdump_shows(tree, busy):
         assert instruction == truth[offset[2:-4]] + "_[g]"
 
 
-def test_a_kernel_built_with_debug_information_shows_its_source(busy):
-    stacks = folded("-p", busy(device="Device(b'-g')").pid, "-d", 1)
-    assert amount(stacks, ".cl_[G];alpha_[G]") == stacks.total()
+def test_a_kernel_built_with_debug_information_shows_its_source(puppet, record):
+    child = puppet(device="Device(b'-g')")
+    child.do("d.launch(); d.finish()")
+    with record(child) as recording:
+        child.do("for _ in range(100): d.launch(steps=20000); d.finish()")
+    stacks = recording.folded("device")
+    assert amount(stacks, ".cl_[G];alpha_[G]") == stacks.total() > 0
 
 
 @pytest.mark.parametrize("depth", [200, 140_000])
