@@ -101,6 +101,11 @@ class Copy(Event):
     bytes: Amount | None
 
 
+def copy_label(direction: str) -> str:
+    """The name under which a copy shows, whether it is weighed by bytes or by device time."""
+    return "[memcpy]" if direction == "unknown" else f"[memcpy {direction}]"
+
+
 class Alloc(Event):
     bytes: Amount | None
     handle: int

@@ -32,10 +32,12 @@ class Sums:
                 continue
             count, amount = abi.SUM.unpack(value)
             counted, amounted = self._reported.get(key, (0, 0))
+            if (count, amount) == (counted, amounted):
+                continue
             self._reported[key] = count, amount
             first = kernel if kind == RecordType.LAUNCH else 0
             one = self._events.observe(kind, call, 0, now, stack, (first, kernel, 0, 0, 0, 0, 0))
-            if (count, amount) != (counted, amounted) and (total := records.as_sum(one.event)):
+            if total := records.as_sum(one.event):
                 total.count, total.amount = count - counted, amount - amounted
                 yield one._replace(event=total)
         if not waiting:

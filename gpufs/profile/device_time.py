@@ -65,7 +65,8 @@ def apportion(total: int, parts: Mapping[Key, float]) -> dict[Key, int]:
 
 def _by_work(spans: Sequence[Span]) -> Iterator[tuple[Span, float]]:
     sizes = [span.work for span in spans] if all(span.work for span in spans) else [1] * len(spans)
-    return ((span, size / sum(sizes)) for span, size in zip(spans, sizes, strict=True))
+    total = sum(sizes)
+    return ((span, size / total) for span, size in zip(spans, sizes, strict=True))
 
 
 def _stretches(spans: Sequence[Span]) -> Iterator[tuple[int, int, list[Span]]]:
@@ -129,8 +130,10 @@ def _share_sums(joined: Joined, sums: Sums, samples: Sequence[Sample]) -> None:
         share = joined.shares[origin, what]
         share.nanoseconds += length
         joined.estimated_ns += length
-        for place, count in places[what].items() if what else ():
-            share.places[place] += length * count / places[what].total()
+        seen = places[what] if what else Counter()
+        total = seen.total()
+        for place, count in seen.items():
+            share.places[place] += length * count / total
 
 
 def join(

@@ -126,7 +126,7 @@ class Ledger:
     def _leaf_name(self, leaf: int | str) -> str | None:
         if isinstance(leaf, int):
             return self._definitions.kernel_name(leaf)
-        return {"": None, "unknown": "[memcpy]"}.get(leaf, f"[memcpy {leaf}]")
+        return records.copy_label(leaf) if leaf else None
 
     def _enter_device_time(self, profile: Profile, end: int) -> None:
         kernel_name = self._definitions.kernel_name

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from enum import Enum
 
+from gpufs.records import copy_label
+
 
 @dataclass(frozen=True)
 class Arg:
@@ -64,8 +66,7 @@ class Copy(Call):
 
     @property
     def label(self) -> str:
-        known = self.direction is not Direction.UNKNOWN
-        return f"[memcpy {self.direction.value}]" if known else "[memcpy]"
+        return copy_label(self.direction.value)
 
 
 @dataclass(frozen=True)

@@ -108,8 +108,7 @@ class Encoder:
             self._define_kernel(kernel)
         if module:
             self._mention(event.pid, module)
-        _encode_into(event, self._buffer, -1)
-        self._buffer += b"\n"
+        self.put(event)
 
     def _set_aside(self, observation: Observation) -> None:
         new = records.as_sum(observation.event)

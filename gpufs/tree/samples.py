@@ -26,6 +26,7 @@ HEARTBEAT = 0.25
 _NAP = 0.02
 _MAX_MODULE_BYTES = 16 << 20
 _NO_MAIN_THREAD = "its main thread has exited, and what the others do from now on is not seen"
+_PROBED_LATE = "it was probed late, so its first calls may be missing"
 _OUTLIVES = "it outlives the command, and what it does from now on is not seen"
 _SLOW_READER = "events (the reader was too slow)"
 
@@ -80,15 +81,17 @@ class Samples(Handle):
     def left(self, context: Context) -> None:
         self._out.write_sums()
         with self._members_lock:
-            self._report(context, self._members.pop(context), is_last=True)
-        if context.ended and context.process.has_lost_main_thread():
-            self._out.put(records.Note(context.pid, _NO_MAIN_THREAD))
+            self._report(context, self._members.pop(context))
+        if self._selection.is_tree and not context.held and not context.from_start:
+            self._out.put(records.Note(context.pid, _PROBED_LATE))
         if context.ended:
+            if context.process.has_lost_main_thread():
+                self._out.put(records.Note(context.pid, _NO_MAIN_THREAD))
             self._out.put(records.Exit(time.monotonic_ns(), context.pid))
         elif context.paused:
             self._out.put(records.Note(context.pid, "probing was paused through ctl"))
 
-    def _report(self, context: Context, member: _Member, is_last: bool = False) -> None:
+    def _report(self, context: Context, member: _Member) -> None:
         name, command = member.description[:2] if member.description else (str(context.pid), "")
         with suppress(OSError):
             found = context.process.name(), context.process.command()
@@ -101,8 +104,6 @@ class Samples(Handle):
             self._out.put(records.Context(time.monotonic_ns(), context.pid, *description))
 
         notes = set(context.problems)
-        if is_last and self._selection.is_tree and not context.held and not context.from_start:
-            notes.add("it was probed late, so its first calls may be missing")
         for text in sorted(notes - member.notes):
             self._out.put(records.Note(context.pid, well_formed(text)))
         member.notes |= notes
