@@ -175,8 +175,7 @@ class Target:
             image = self.program.space.find(address)
         return image
 
-    def _set_rate(self) -> None:
-        hz = max(self.listeners.values(), default=0)
+    def _set_rate(self, hz: int) -> None:
         if hz == self._hz:
             return
         for link in self._timers:
@@ -198,6 +197,7 @@ class Target:
                     listener.observe(observation)
 
     def listen(self, listener: Listener, hz: int) -> None:
+        self._set_rate(max(hz, self._hz))  # first, so that no command is recorded unsampled
         self.deliver_sums()  # they are from before this listener
         if not self._events:
             stacks = Stacks(self._find, self._rules, self._find_python())
@@ -206,7 +206,6 @@ class Target:
             self._shared.generation = self._bpf.fresh_number()
             self._shared.profiling = True
         self.listeners[listener] = hz
-        self._set_rate()
 
     def unlisten(self, listener: Listener) -> None:
         """Gives the listener what is still under way, up to now. Drain the ring first."""
@@ -225,7 +224,7 @@ class Target:
             if wait.flagged and not isinstance(NUMBERED[wait.call], Alloc):
                 where = wait.call, wait.tid, wait.since, wait.stack
                 listener.observe(observe(RecordType.WAIT, *where, (now - wait.since,)))
-        self._set_rate()
+        self._set_rate(max(self.listeners.values(), default=0))
         if not self.listeners:
             self._events = self._sums = None
             self._table("sums").clear()
